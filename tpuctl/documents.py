@@ -1,0 +1,208 @@
+"""Reading users' files within stated limits, and writing YAML that Kubernetes reads the same way."""
+
+import re
+import sys
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from tpuctl.errors import UsageError
+
+Manifest = dict[str, Any]
+FieldPath = Sequence[str | int]
+
+MAX_BYTES = 4 * 1024 * 1024
+MAX_DEPTH = 100
+MAX_ALIAS_VALUES = 100_000
+
+_TAG = "tag:yaml.org,2002:"
+
+
+class _Loader(yaml.CSafeLoader):
+    """Builds only what JSON can hold, and refuses a repeated key instead of dropping one value."""
+
+    def flatten_mapping(self, node: yaml.MappingNode) -> None:
+        if node not in self._flattened:
+            self._flattened.add(node)
+            seen = set()
+            for key, _ in node.value:
+                if not isinstance(key, yaml.ScalarNode):
+                    raise yaml.MarkedYAMLError(problem="a key must be text", problem_mark=key.start_mark)
+                if key.tag == f"{_TAG}merge":
+                    continue
+                if key.value in seen:
+                    problem = f"the key {key.value!r} appears twice"
+                    raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+                seen.add(key.value)
+                key.tag = f"{_TAG}str"
+        super().flatten_mapping(node)
+
+    def __init__(self, stream: bytes | str) -> None:
+        super().__init__(stream)
+        self._flattened: set[Hashable] = set()
+
+    def construct_number(self, node: yaml.ScalarNode) -> Any:
+        # YAML 1.1 reads 12:30 as a number in base 60; Kubernetes reads it as text.
+        if ":" in node.value:
+            return node.value
+        return yaml.CSafeLoader.yaml_constructors[node.tag](self, node)
+
+
+for _name in ("timestamp", "value", "binary"):
+    _Loader.add_constructor(_TAG + _name, lambda loader, node: loader.construct_scalar(node))
+for _name in ("int", "float"):
+    _Loader.add_constructor(_TAG + _name, _Loader.construct_number)
+
+
+class _Dumper(yaml.CSafeDumper):
+    def ignore_aliases(self, data: object) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        # Go's YAML takes y, n, 1e3, 09 and 0o17 for booleans and numbers, though PyYAML does not.
+        ambiguous = re.fullmatch(r"[yYnN]|[-+]?[0-9._]+(?:[eE][-+]?[0-9]+)?|[-+]?0[oOxXbB]\w+", text)
+        return self.represent_scalar(f"{_TAG}str", text, "|" if "\n" in text else "'" if ambiguous else None)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+@dataclass(frozen=True)
+class Document:
+    """One YAML document, with null fields dropped as Kubernetes drops them."""
+
+    source: str
+    body: Manifest
+    node: yaml.Node
+
+    def line_of(self, path: FieldPath = ()) -> int:
+        """The line of a field, or of its nearest parent that is written down."""
+        node, line = self.node, self.node.start_mark.line
+        for step in path:
+            child = _child(node, step)
+            if child is None:
+                break
+            line, node = child[0].start_mark.line, child[1]
+        return int(line) + 1
+
+
+def _child(node: yaml.Node, step: str | int) -> tuple[yaml.Node, yaml.Node] | None:
+    if isinstance(node, yaml.MappingNode):
+        return next((pair for pair in node.value if pair[0].value == step), None)
+    if isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
+        return node.value[step], node.value[step]
+    return None
+
+
+def format_path(path: FieldPath) -> str:
+    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
+
+
+def dig(value: Any, *path: str | int, default: Any = None) -> Any:
+    """The value at `path`, or `default` where any step is missing or null."""
+    for step in path:
+        try:
+            value = None if isinstance(value, str) else value[step]
+        except (LookupError, TypeError):
+            return default
+    return default if value is None else value
+
+
+def read_file(path: str, *, limit: int = MAX_BYTES) -> bytes:
+    """A user's file, or standard input for `-`."""
+    try:
+        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as stream:
+            content = stream.read(limit + 1)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}.", fix="Check the path.") from error
+    if len(content) > limit:
+        raise UsageError(f"{path} is larger than the limit of {limit // 1024:,} KiB.", fix="Split the file.")
+    return content
+
+
+def read_documents(path: str) -> list[Document]:
+    return parse_documents(read_file(path), "<stdin>" if path == "-" else path)
+
+
+def parse_documents(content: bytes | str, source: str) -> list[Document]:
+    """Every document that is not empty. The items of a Kubernetes `List` count as documents."""
+    try:
+        _check_limits(content)
+        loader = _Loader(content)
+        documents: list[Document] = []
+        while loader.check_node():
+            node: Any = loader.get_node()
+            documents += _documents_in(source, _without_nulls(loader.construct_document(node)), node)
+    except yaml.MarkedYAMLError as error:
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        raise UsageError(f"{source}{line}: {error.problem}.", fix="Correct the YAML there.") from error
+    except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:
+        cause = str(error).partition("\n")[0]
+        raise UsageError(f"{source} is not readable YAML: {cause}.", fix="Save it as UTF-8 text.") from error
+    return documents
+
+
+def _documents_in(source: str, body: Any, node: yaml.Node) -> Iterator[Document]:
+    if body is None:
+        return
+    if not isinstance(body, dict):
+        problem = "expected a mapping of keys to values"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+    items = _child(node, "items")
+    if body.get("kind") == "List" and items and isinstance(body.get("items"), list):
+        for item, item_node in zip(body["items"], items[1].value, strict=False):
+            yield from _documents_in(source, item, item_node)
+    else:
+        yield Document(source, body, node)
+
+
+def _without_nulls(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _without_nulls(item) for key, item in value.items() if item is not None}
+    if isinstance(value, list):
+        return [_without_nulls(item) for item in value]
+    return value
+
+
+def _check_limits(content: bytes | str) -> None:
+    """Measure the event stream before building anything: both limits guard against a runaway build."""
+    anchored: dict[str | None, tuple[int, int]] = {}
+    stack: list[list[Any]] = [[None, 0, 0]]  # per open collection: anchor, values, depth
+    expanded = 0
+    event: Any
+    for event in yaml.parse(content, Loader=yaml.CSafeLoader):
+        values = depth = 0
+        mark = event.start_mark
+        if isinstance(event, yaml.ScalarEvent):
+            values = 1 + len(event.value) // 100
+            anchored[event.anchor] = values, 0
+        elif isinstance(event, yaml.CollectionStartEvent):
+            # An alias to a collection that is still open would expand for ever.
+            anchored[event.anchor] = MAX_ALIAS_VALUES + 1, 0
+            stack.append([event.anchor, 1, 0])
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, values, depth = stack.pop()
+            depth += 1
+            anchored[anchor] = values, depth
+        elif isinstance(event, yaml.AliasEvent):
+            values, depth = anchored.get(event.anchor, (0, 0))
+            expanded += values
+        stack[-1][1] += values
+        stack[-1][2] = max(stack[-1][2], depth)
+        if len(stack) - 1 + depth > MAX_DEPTH:
+            problem = f"nested deeper than the limit of {MAX_DEPTH} levels"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+        if expanded > MAX_ALIAS_VALUES:
+            problem = f"aliases expand past the limit of {MAX_ALIAS_VALUES:,} values"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+
+
+def to_yaml(*values: Any) -> str:
+    """One YAML document for each value."""
+    return yaml.dump_all(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1_000_000)
+
+
+def bodies(documents: Iterable[Document]) -> list[Manifest]:
+    return [document.body for document in documents]

@@ -1,0 +1,1 @@
+"""GPUs shared through Koordinator."""

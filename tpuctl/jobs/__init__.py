@@ -1,0 +1,1 @@
+"""Submitting, checking, explaining and following jobs."""

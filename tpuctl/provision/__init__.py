@@ -1,0 +1,1 @@
+"""From a reservation to a cluster that can run slices, and back."""

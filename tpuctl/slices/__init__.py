@@ -1,0 +1,1 @@
+"""Capacity, Slices and their metrics."""
