@@ -1,0 +1,84 @@
+"""The fleet as its node labels describe it: block > cube > partition > host."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import msgspec
+
+from tpuctl.tpu import labels
+from tpuctl.tpu.scheduling import Taint
+from tpuctl.tpu.topology import CUBE, Topology
+
+
+class Host(msgspec.Struct, frozen=True, gc=False):
+    """A TPU node."""
+
+    name: str
+    labels: dict[str, str]
+    ready: bool
+    cordoned: bool
+    taints: tuple[Taint, ...]
+    chips: int
+
+
+@dataclass(frozen=True, eq=False)
+class Partition:
+    """Hosts that share a partition id. One of shape 4x4x4 is a cube."""
+
+    shape: Topology
+    id: str
+    hosts: list[Host]
+
+    @property
+    def block(self) -> str:
+        """The block's id; `Fleet.block_name` gives the name that people know."""
+        return self.hosts[0].labels.get(labels.BLOCK, "")
+
+    @property
+    def cube(self) -> str:
+        return self.hosts[0].labels.get(labels.partition_id(CUBE), "")
+
+    @property
+    def pool(self) -> str:
+        return self.hosts[0].labels.get(labels.NODE_POOL, "")
+
+    @property
+    def sub_block(self) -> str:
+        return self.hosts[0].labels.get(labels.SUB_BLOCK_NAME) or self.pool or self.cube
+
+
+class Fleet:
+    def __init__(self, hosts: Iterable[Host]) -> None:
+        self.hosts = {host.name: host for host in hosts}
+        self._partitions: dict[Topology, dict[str, Partition]] = {}
+        self._block_names = {
+            host.labels.get(labels.BLOCK, ""): host.labels.get(labels.BLOCK_NAME)
+            for host in self.hosts.values()
+        }
+
+    @property
+    def blocks(self) -> list[str]:
+        """Block ids, in the order of their names."""
+        return sorted(filter(None, self._block_names), key=self.block_name)
+
+    def block_name(self, block: str) -> str:
+        return self._block_names.get(block) or block
+
+    def partitions(self, shape: Topology) -> dict[str, Partition]:
+        """By id, in the order of their sub-blocks. Only labels say which hosts belong together."""
+        if shape not in self._partitions:
+            key = labels.partition_id(shape)
+            members: dict[str, list[Host]] = {}
+            for host in self.hosts.values():
+                if key in host.labels:
+                    members.setdefault(host.labels[key], []).append(host)
+            found = (Partition(shape, id_, hosts) for id_, hosts in members.items())
+            self._partitions[shape] = {
+                item.id: item for item in sorted(found, key=lambda item: (item.sub_block, item.id))
+            }
+        return self._partitions[shape]
+
+    def hosts_of(self, topology: Topology, partition_ids: Iterable[str]) -> list[Host]:
+        """The hosts under a Slice."""
+        known = self.partitions(topology.partition)
+        return [host for id_ in partition_ids if id_ in known for host in known[id_].hosts]

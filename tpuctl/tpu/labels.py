@@ -1,0 +1,73 @@
+"""Every label, annotation and resource name that slicing relies on, spelled once."""
+
+_GKE = "cloud.google.com/"
+
+TPU_RESOURCE = "google.com/tpu"
+TPU7X = "tpu7x"
+MACHINE_TYPE = "tpu7x-standard-4t"
+
+# Nodes
+ACCELERATOR = _GKE + "gke-tpu-accelerator"
+TOPOLOGY_MODE = _GKE + "gke-accelerator-topology-mode"
+PROVISION_ONLY = "PROVISION_ONLY"
+NODE_POOL = _GKE + "gke-nodepool"
+BLOCK = _GKE + "gce-topology-block"
+SUB_BLOCK = _GKE + "gce-topology-subblock"
+RESERVATION_NAME = _GKE + "reservation-name"
+BLOCK_NAME = _GKE + "reservation-blocks"
+SUB_BLOCK_NAME = _GKE + "reservation-subblocks"
+ACTIVE_SLICE = _GKE + "gke-tpu-slice"
+ACTIVE_TOPOLOGY = _GKE + "gke-tpu-topology"
+MAINTENANCE_TIME = _GKE + "scheduled-maintenance-time"
+MAINTENANCE_ACTIVE = _GKE + "active-node-maintenance"
+TERMINATION_TAINT = _GKE + "impending-node-termination"
+HOSTNAME = "kubernetes.io/hostname"
+
+
+def partition_id(shape: object) -> str:
+    return f"{_GKE}gke-tpu-partition-{shape}-id"
+
+
+def partition_state(shape: object) -> str:
+    return f"{_GKE}gke-tpu-partition-{shape}-state"
+
+
+HEALTHY = "HEALTHY"
+DEGRADED = "DEGRADED"
+
+# Workloads
+SLICE_TOPOLOGY = _GKE + "gke-tpu-slice-topology"
+QUEUE_NAME = "kueue.x-k8s.io/queue-name"
+PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
+JOB_UID = "kueue.x-k8s.io/job-uid"
+ENFORCE_SLICE_DELETION = "kueue.gke.io/tpu-enforce-slice-deletion"
+EXCLUSIVE_TOPOLOGY = "alpha.jobset.sigs.k8s.io/exclusive-topology"
+JOBSET_NAME = "jobset.sigs.k8s.io/jobset-name"
+JOBSET_REPLICATED_JOB = "jobset.sigs.k8s.io/replicatedjob-name"
+JOBSET_JOB_INDEX = "jobset.sigs.k8s.io/job-index"
+JOBSET_GLOBAL_INDEX = "jobset.sigs.k8s.io/job-global-index"
+JOBSET_COORDINATOR = "jobset.sigs.k8s.io/coordinator"
+JOBSET_RESTART_ATTEMPT = "jobset.sigs.k8s.io/restart-attempt"
+JOB_NAME = "batch.kubernetes.io/job-name"
+COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
+LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
+
+# Slices
+SLICE_CONTROLLER = "accelerator.gke.io/slice"
+OWNER_WORKLOAD = "accelerator.gke.io/owner-workload-name"
+OWNER_NAMESPACE = "accelerator.gke.io/owner-workload-namespace"
+OWNER_POD_SET = "accelerator.gke.io/owner-podset-name"
+USED_BY_WORKLOAD = "kueue.gke.io/tpu-slice-used-by-workload"
+USED_BY_NAMESPACE = "kueue.gke.io/tpu-slice-used-by-namespace"
+STATE_CHANGED_AT = "accelerator.gke.io/LastReadyConditionTransitionTime"
+RETRY_ON_FAILURE = "slice.gke.io/retry-on-failure"
+IN_USE_CONDITION = "KueueAcInUse"
+
+# ComputeClasses
+COMPUTE_CLASS = _GKE + "compute-class"
+DEFAULT_CLASS = _GKE + "default-compute-class"
+DEFAULT_CLASS_NON_DAEMONSET = _GKE + "default-compute-class-non-daemonset"
+
+# What tpuctl made. Stored in users' clusters, so these never change.
+MANAGED = "tpuctl.dev/managed"
+MANAGED_LABELS = {MANAGED: "true"}
