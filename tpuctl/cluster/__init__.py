@@ -1,0 +1,1 @@
+"""Typed, joined views of a cluster, shared by the features."""

@@ -1,0 +1,53 @@
+"""Who holds each node. Slices and Workloads are compared as sets of nodes, never by partition id."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from typing import NamedTuple
+
+from tpuctl.cluster.nodes import read_fleet
+from tpuctl.cluster.slices import Slice, SliceUse, join_slices
+from tpuctl.cluster.workloads import Workload
+from tpuctl.concurrency import start
+from tpuctl.kube import resources
+from tpuctl.kube.client import Kube
+from tpuctl.tpu.fleet import Fleet
+
+
+class Holder(NamedTuple):
+    """A job, or a Slice (with no namespace) that no known job accounts for."""
+
+    kind: str
+    name: str
+    namespace: str | None = None
+
+
+class Occupancy:
+    def __init__(self, fleet: Fleet, workloads: Iterable[Workload], slices: Iterable[Slice]) -> None:
+        self.fleet = fleet
+        self.workloads = list(workloads)
+        self.slices: list[SliceUse] = join_slices(slices, self.workloads)
+
+    @cached_property
+    def holders(self) -> dict[str, Holder]:
+        """By node name. An idle Slice holds nothing: the controller reuses or replaces it."""
+        held: dict[str, Holder] = {}
+        for item in self.slices:
+            if item.use != "idle":
+                holder = _holder(item.workload) if item.workload else Holder("Slice", item.slice.name)
+                held |= {host.name: holder for host in item.slice.hosts(self.fleet)}
+        for workload in self.workloads:
+            held |= dict.fromkeys(workload.nodes, _holder(workload))
+        return held
+
+
+def _holder(workload: Workload) -> Holder:
+    owner = workload.owner
+    kind, name = (owner.kind, owner.name) if owner else ("Workload", workload.name)
+    return Holder(kind, name, workload.namespace)
+
+
+def read_occupancy(kube: Kube) -> Occupancy:
+    """Needs cluster-wide read rights. Where Kueue or the Slice API is absent, nothing holds nodes by it."""
+    workloads = start(kube.list_if_installed, resources.WORKLOAD, into=Workload)
+    slices = start(kube.list_if_installed, resources.SLICE, into=Slice)
+    return Occupancy(read_fleet(kube), workloads.result(), slices.result())
