@@ -1,0 +1,149 @@
+"""What every command shares: the common options, a lazy session, and the one place errors become exits."""
+
+import inspect
+import os
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Flag, StrEnum, auto
+from typing import Annotated, Any
+
+import typer
+
+from tpuctl.cli.terminal import Terminal
+from tpuctl.errors import Interrupted, TpuctlError
+from tpuctl.session import Session
+from tpuctl.settings import KEYS, load_settings
+
+_CLOSED_PIPE = 141  # what a shell reports for a process ended by SIGPIPE
+
+
+class Uses(Flag):
+    """Which common options a command's help shows. Every command accepts them all."""
+
+    NOTHING = 0
+    CLUSTER = auto()
+    NAMESPACE = auto()
+    ALL_NAMESPACES = auto()
+    CONSENT = auto()
+    GOOGLE = auto()
+
+
+class Output(StrEnum):
+    table = "table"
+    json = "json"
+    yaml = "yaml"
+
+
+@dataclass
+class Invocation:
+    """The first argument of every command."""
+
+    session: Session
+    out: Terminal
+    all_namespaces: bool
+    on_interrupt: str = ""
+    """Set this once work goes on remotely: it tells the user how to pick it up after Ctrl-C."""
+
+    @property
+    def scope(self) -> str | None:
+        """The namespace to list in, or None under -A."""
+        return None if self.all_namespaces else self.session.namespace
+
+
+_COMMON: tuple[tuple[str, Any, tuple[str, ...], Uses, str], ...] = (
+    ("output", Output | None, ("--output", "-o"), Uses.NOTHING, "Format of the result."),
+    ("namespace", str | None, ("--namespace", "-n"), Uses.NAMESPACE, "Namespace to work in."),
+    ("all_namespaces", bool, ("--all-namespaces", "-A"), Uses.ALL_NAMESPACES, "Look in every namespace."),
+    ("yes", bool, ("--yes", "-y"), Uses.CONSENT, "Go ahead without asking."),
+    ("timeout", str | None, ("--timeout",), Uses.CLUSTER, "Give up after this long, such as 40s or 2h."),
+    ("context", str | None, ("--context",), Uses.CLUSTER, "Kubeconfig context."),
+    ("kubeconfig", str | None, ("--kubeconfig",), Uses.CLUSTER, "Kubeconfig file."),
+    ("project", str | None, ("--project",), Uses.CLUSTER, "Project of the GKE cluster."),
+    ("location", str | None, ("--location",), Uses.CLUSTER, "Region or zone of the GKE cluster."),
+    ("cluster", str | None, ("--cluster",), Uses.CLUSTER, "Name of the GKE cluster."),
+    ("endpoint", str | None, ("--endpoint",), Uses.GOOGLE, "Control plane endpoint: ip, dns or internal."),
+    (
+        "impersonate_service_account",
+        str | None,
+        ("--impersonate-service-account",),
+        Uses.GOOGLE,
+        "Act as this service account.",
+    ),
+    ("verbose", bool, ("--verbose", "-v"), Uses.NOTHING, "Show each request, and tracebacks."),
+)
+
+Handler = Callable[..., int | None]
+
+
+def group(summary: str = "") -> typer.Typer:
+    """The `app` of a command module. One with a single command becomes that command."""
+    return typer.Typer(
+        help=summary or None, no_args_is_help=True, add_completion=False, rich_markup_mode=None
+    )
+
+
+def command(
+    app: typer.Typer, name: str, *, example: str, uses: Uses = Uses.CLUSTER, **options: Any
+) -> Callable[[Handler], Handler]:
+    """Register `handler(run: Invocation, ...)`, which returns its exit code or None.
+
+    A parameter named like a setting (`queue`, `zone`) also feeds `run.session.settings`: read it there.
+    """
+
+    def register(handler: Handler) -> Handler:
+        own = list(inspect.signature(handler, eval_str=True).parameters.values())[1:]
+        own_names = [parameter.name for parameter in own]
+        common = [
+            inspect.Parameter(
+                key,
+                inspect.Parameter.KEYWORD_ONLY,
+                default=False if kind is bool else None,
+                annotation=Annotated[kind, typer.Option(*flags, help=text, hidden=needs not in uses)],
+            )
+            for key, kind, flags, needs, text in _COMMON
+            if key not in own_names
+        ]
+
+        def entry(**values: Any) -> None:
+            raise typer.Exit(_run(handler, values, {key: values[key] for key in own_names}))
+
+        entry.__signature__ = inspect.Signature([*own, *common])  # type: ignore[attr-defined]
+        entry.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *common)}
+        epilog = "\b\nExample:\n" + "\n".join(f"  {line}" for line in example.splitlines())
+        app.command(name, help=inspect.getdoc(handler), epilog=epilog, **options)(entry)
+        return handler
+
+    return register
+
+
+def _run(handler: Handler, values: dict[str, Any], arguments: dict[str, Any]) -> int:
+    out = Terminal(verbose=values["verbose"], consented=values["yes"])
+    run = None
+    try:
+        settings = load_settings({key: str(values[key]) for key in KEYS if values.get(key) is not None})
+        out.output = settings.output
+        run = Invocation(Session(settings, out), out, values["all_namespaces"])
+        return handler(run, **arguments) or 0
+    except KeyboardInterrupt:
+        return _fail(out, Interrupted("Interrupted.", fix=run.on_interrupt if run else ""))
+    except BrokenPipeError:
+        # Python would otherwise complain again when it flushes stdout on exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _CLOSED_PIPE
+    except TpuctlError as error:
+        return _fail(out, error)
+    except Exception as error:
+        fix = "Run the command again with -v, and report the traceback."
+        return _fail(out, TpuctlError(f"Unexpected {type(error).__name__}: {error}", fix=fix))
+    finally:
+        out.status("")
+
+
+def _fail(out: Terminal, error: TpuctlError) -> int:
+    if out.verbose:
+        import traceback
+
+        out.debug(traceback.format_exc())
+    out.error(error)
+    return error.exit_code
