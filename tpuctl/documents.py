@@ -51,7 +51,7 @@ class _Loader(yaml.CSafeLoader):
 
 
 for _name in ("timestamp", "value", "binary"):
-    _Loader.add_constructor(_TAG + _name, lambda loader, node: loader.construct_scalar(node))
+    _Loader.add_constructor(_TAG + _name, lambda _, node: node.value)
 for _name in ("int", "float"):
     _Loader.add_constructor(_TAG + _name, _Loader.construct_number)
 
