@@ -119,3 +119,24 @@ def slice_groups(manifest: Manifest) -> list[PodGroup]:
     """One group for each set of like slices that the job asks for."""
     groups = [group for group in pod_groups(manifest) if group.topology_text is not None]
     return groups[-1:] if manifest.get("kind") == "LeaderWorkerSet" else groups
+
+
+_TEMPLATE_PATHS: dict[str, Path] = {
+    "Pod": (),
+    "Deployment": ("spec", "template"),
+    "ReplicaSet": ("spec", "template"),
+    "StatefulSet": ("spec", "template"),
+    "DaemonSet": ("spec", "template"),
+    "CronJob": ("spec", "jobTemplate", "spec", "template"),
+}
+WORKLOAD_KINDS = (*_TEMPLATE_PATHS, *JOB_KINDS)
+
+
+def pod_templates(manifest: Manifest) -> list[PodGroup]:
+    """The pod templates of a job or any other common workload. A Pod is its own template."""
+    path = _TEMPLATE_PATHS.get(str(manifest.get("kind")))
+    if path is None:
+        return pod_groups(manifest)
+    replicas = dig(manifest, "spec", "replicas")
+    template = dig(manifest, *path, default={})
+    return [PodGroup("main", path, template, replicas if isinstance(replicas, int) else 1, 1)]
