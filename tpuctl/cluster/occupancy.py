@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import NamedTuple
+
+import msgspec
 
 from tpuctl.cluster.nodes import read_fleet
 from tpuctl.cluster.slices import Slice, SliceUse, join_slices
@@ -13,12 +14,15 @@ from tpuctl.kube.client import Kube
 from tpuctl.tpu.fleet import Fleet
 
 
-class Holder(NamedTuple):
+class Holder(msgspec.Struct, frozen=True):
     """A job, or a Slice (with no namespace) that no known job accounts for."""
 
     kind: str
     name: str
     namespace: str | None = None
+
+    def __str__(self) -> str:
+        return self.name if self.namespace else f"{self.kind} {self.name}"
 
 
 class Occupancy:
@@ -29,10 +33,13 @@ class Occupancy:
 
     @cached_property
     def holders(self) -> dict[str, Holder]:
-        """By node name. An idle Slice holds nothing: the controller reuses or replaces it."""
+        """By node name. An idle Slice holds nothing: the controller reuses or replaces it.
+
+        It cannot do that with one whose deletion is stuck.
+        """
         held: dict[str, Holder] = {}
         for item in self.slices:
-            if item.use != "idle":
+            if item.use != "idle" or (item.slice.metadata.deletion_timestamp and item.slice.stuck):
                 holder = _holder(item.workload) if item.workload else Holder("Slice", item.slice.name)
                 held |= {host.name: holder for host in item.slice.hosts(self.fleet)}
         for workload in self.workloads:

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Literal, NamedTuple
 
 import msgspec
 
+from tpuctl.clock import now
 from tpuctl.cluster.workloads import Workload
 from tpuctl.kube.records import Object, Record, Status
 from tpuctl.tpu import labels
@@ -15,6 +16,9 @@ from tpuctl.tpu.fleet import Fleet, Host
 from tpuctl.tpu.topology import topology_or_none
 
 Use = Literal["in-use", "idle", "hand-made", "unknown"]
+
+STUCK_AFTER = timedelta(minutes=10)
+"""Forming and tearing down take about half a minute."""
 
 _LABEL_LIMIT = 63
 
@@ -49,6 +53,21 @@ class Slice(Object, frozen=True):
     @property
     def failed(self) -> bool:
         return self.state in ("FAILED", "SliceCreationFailed")
+
+    @property
+    def in_transition(self) -> bool:
+        return not (self.active or self.failed) or self.metadata.deletion_timestamp is not None
+
+    @property
+    def stuck(self) -> bool:
+        since = self.metadata.deletion_timestamp or self.state_since
+        return self.in_transition and since is not None and now() - since > STUCK_AFTER
+
+    @property
+    def released_at(self) -> datetime | None:
+        """When its last job let go of it, if the controller recorded that."""
+        in_use = self.status.condition(labels.IN_USE_CONDITION)
+        return in_use.last_transition_time if in_use and in_use.status == "False" else None
 
     @property
     def state_since(self) -> datetime | None:

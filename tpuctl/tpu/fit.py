@@ -19,19 +19,33 @@ class Request(NamedTuple):
     healthy_only: bool = False
     across_blocks: bool = False
     rules: NodeRules = PLAIN_RULES
+    levels: frozenset[str] = frozenset()
+    """The labels of the queue's Topology. Kueue overlooks a node that lacks any of them."""
+
+    def __str__(self) -> str:
+        return f"{self.replicas} x {self.topology}" if self.replicas > 1 else str(self.topology)
 
     @property
     def needed_per_block(self) -> int:
         """Partitions that must lie in one block: all replicas of one replicatedJob do."""
         return self.topology.partitions * (1 if self.across_blocks else self.replicas)
 
+    @property
+    def groups(self) -> int:
+        """How many times `needed_per_block` is needed."""
+        return self.replicas if self.across_blocks else 1
+
 
 class Obstacle(NamedTuple):
     """Why a partition cannot be used even when idle."""
 
-    kind: Literal["incomplete", "not-ready", "cordoned", "chips", "state", "taint", "selector"]
+    kind: Literal["incomplete", "not-ready", "cordoned", "chips", "label", "state", "taint", "selector"]
     host: str | None
     detail: str
+
+    def __str__(self) -> str:
+        """What follows the partition's name in a sentence."""
+        return f"has node {self.host}, which {self.detail}" if self.host else self.detail
 
 
 @dataclass
@@ -44,6 +58,10 @@ class BlockSurvey:
     busy: list[Partition] = field(default_factory=list)
     unusable: list[tuple[Partition, Obstacle]] = field(default_factory=list)
 
+    @property
+    def usable(self) -> int:
+        return len(self.free) + len(self.busy)
+
 
 def obstacle(partition: Partition, request: Request) -> Obstacle | None:
     if len(partition.hosts) < partition.shape.hosts:
@@ -52,8 +70,8 @@ def obstacle(partition: Partition, request: Request) -> Obstacle | None:
     accepted = (labels.HEALTHY,) if request.healthy_only else (labels.HEALTHY, labels.DEGRADED)
     # The slice webhook leaves health to a pod that names the state label itself.
     judges_health = state_key in request.rules.keys
+    # Every node carries the partition's state, so look first for the one that causes it.
     for host in partition.hosts:
-        state = host.labels.get(state_key, "UNSET")
         if not host.ready:
             return Obstacle("not-ready", host.name, "is not Ready")
         if host.cordoned:
@@ -62,6 +80,10 @@ def obstacle(partition: Partition, request: Request) -> Obstacle | None:
             return Obstacle("chips", host.name, f"offers {host.chips} of {CHIPS_PER_HOST} chips")
         if taint := request.rules.untolerated(host.taints):
             return Obstacle("taint", host.name, f"has the taint {taint}")
+        if missing := next((key for key in request.levels if key not in host.labels), None):
+            return Obstacle("label", host.name, f"lacks the label {missing}")
+    for host in partition.hosts:
+        state = host.labels.get(state_key, labels.UNSET)
         selected = request.rules.selects(host.labels)
         if state not in accepted and not (judges_health and selected):
             return Obstacle("state", None, f"is {state}")
@@ -87,7 +109,10 @@ def survey(fleet: Fleet, request: Request, occupied: Container[str]) -> list[Blo
 
 def place(fleet: Fleet, request: Request, occupied: Container[str]) -> list[list[Partition]] | None:
     """The partitions of each replica, leaving the most room for others; None if it does not fit."""
-    blocks = survey(fleet, request, occupied)
+    return place_in(survey(fleet, request, occupied), request)
+
+
+def place_in(blocks: Iterable[BlockSurvey], request: Request) -> list[list[Partition]] | None:
     free = [_tightest_first(block.free) for block in blocks]
     size = request.topology.partitions
     replicas: list[list[Partition]] = []
@@ -102,7 +127,7 @@ def place(fleet: Fleet, request: Request, occupied: Container[str]) -> list[list
 
 
 def _tightest_first(free: Iterable[Partition]) -> list[Partition]:
-    """Fill cubes that are broken into already, and take healthy cubes before degraded ones."""
+    """Fill cubes that are broken into already, and leave degraded ones and those due for maintenance."""
     partitions = list(free)
     if not partitions:
         return []
@@ -113,8 +138,12 @@ def _tightest_first(free: Iterable[Partition]) -> list[Partition]:
     parents = {item: [(key, item.hosts[0].labels.get(key, "")) for key in parent_keys] for item in partitions}
     room = Counter(parent for chain in parents.values() for parent in chain)
 
-    def rank(partition: Partition) -> tuple[bool, list[tuple[int, tuple[str, str]]]]:
-        degraded = partition.hosts[0].labels.get(labels.partition_state(shape)) != labels.HEALTHY
-        return degraded, [(room[parent], parent) for parent in parents[partition]]
+    def rank(partition: Partition) -> tuple[bool, bool, list[tuple[int, tuple[str, str]]]]:
+        due = any(labels.MAINTENANCE_TIME in host.labels for host in partition.hosts)
+        return (
+            partition.state != labels.HEALTHY,
+            due,
+            [(room[parent], parent) for parent in parents[partition]],
+        )
 
     return sorted(partitions, key=rank)

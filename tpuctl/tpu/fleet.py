@@ -46,15 +46,27 @@ class Partition:
     def sub_block(self) -> str:
         return self.hosts[0].labels.get(labels.SUB_BLOCK_NAME) or self.pool or self.cube
 
+    @property
+    def cube_name(self) -> str:
+        """The sub-block's name without its block's."""
+        return self.sub_block.removeprefix(f"{self.hosts[0].labels.get(labels.BLOCK_NAME)}-")
+
+    @property
+    def state(self) -> str:
+        """The health that GKE reports. While the labels of its hosts differ, the worse one stands."""
+        key = labels.partition_state(self.shape)
+        states = {host.labels.get(key, labels.UNSET) for host in self.hosts}
+        return min(states, key=lambda state: (state == labels.HEALTHY, state == labels.DEGRADED, state))
+
 
 class Fleet:
     def __init__(self, hosts: Iterable[Host]) -> None:
         self.hosts = {host.name: host for host in hosts}
         self._partitions: dict[Topology, dict[str, Partition]] = {}
-        self._block_names = {
-            host.labels.get(labels.BLOCK, ""): host.labels.get(labels.BLOCK_NAME)
-            for host in self.hosts.values()
-        }
+        self._block_names: dict[str, str | None] = {}
+        for host in self.hosts.values():
+            block = host.labels.get(labels.BLOCK, "")
+            self._block_names[block] = self._block_names.get(block) or host.labels.get(labels.BLOCK_NAME)
 
     @property
     def blocks(self) -> list[str]:

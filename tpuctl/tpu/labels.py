@@ -34,6 +34,7 @@ def partition_state(shape: object) -> str:
 
 HEALTHY = "HEALTHY"
 DEGRADED = "DEGRADED"
+UNSET = "UNSET"
 
 # Workloads
 SLICE_TOPOLOGY = _GKE + "gke-tpu-slice-topology"
