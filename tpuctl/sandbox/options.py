@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from tpuctl.errors import UsageError
+
 PROJECT = "sandbox-project"
 LOCATION = "us-central1"
 ZONE = "us-central1-c"
@@ -20,3 +22,9 @@ class SandboxOptions:
     kubeconfig: Path | None = None
     real_controllers: bool = False
     gpu_nodes: int = 0
+    context: str | None = None
+
+    def __post_init__(self) -> None:
+        if (self.real_controllers or self.context) and not self.kubeconfig:
+            option = "--real-controllers" if self.real_controllers else "--context"
+            raise UsageError(f"{option} needs a real API server.", fix="Pass --kubeconfig FILE too.")

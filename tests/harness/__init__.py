@@ -1,0 +1,1 @@
+"""Servers and processes for tests and benchmarks. Nothing here imports pytest."""

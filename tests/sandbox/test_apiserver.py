@@ -1,0 +1,309 @@
+"""The small API server, held to a real one: every test runs on both."""
+
+import base64
+import json
+import secrets
+
+import pytest
+from aiohttp import web
+
+from tests.harness import background, recordings
+from tpuctl.sandbox.pki import Authority
+from tpuctl.sandbox.serving import listening
+
+MERGE = "application/merge-patch+json"
+STRATEGIC = "application/strategic-merge-patch+json"
+JSON_PATCH = "application/json-patch+json"
+APPLY = "application/apply-patch+yaml"
+CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
+WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
+
+
+@pytest.fixture(scope="module", params=["small", "real"])
+def server(request):
+    if request.param == "small":
+        started = request.getfixturevalue("small_server")()
+    else:
+        started = request.getfixturevalue("apiserver")
+    started.load([recordings.crd("example.com/v1", "Widget", "widgets")])
+    background.eventually(lambda: started.request("GET", "/apis/example.com/v1/widgets").status == 200)
+    return started
+
+
+@pytest.fixture
+def api(server):
+    """Sends a request, expects `code`, and decodes the reply. `NS` stands for a new namespace."""
+
+    def call(method, path, body=None, media="application/json", code=None, **headers):
+        path = path.replace("NS", f"namespaces/{call.namespace}")
+        answer = server.request(method, path, body, {"Content-Type": media} | headers)
+        assert answer.status == code if code else answer.status < 300, answer.data
+        return answer.json()
+
+    call.namespace = f"test-{secrets.token_hex(4)}"
+    call("POST", "/api/v1/namespaces", named(call.namespace))
+    call("POST", "/api/v1/NS/serviceaccounts", named("default"))
+    return call
+
+
+def named(name, **metadata):
+    return {"metadata": {"name": name, **metadata}}
+
+
+def widget(name, spec=None, **metadata):
+    return {"apiVersion": "example.com/v1", "kind": "Widget", "spec": spec or {}} | named(name, **metadata)
+
+
+def pod(name, node=None, **metadata):
+    containers = [{"name": "main", "image": "image"}]
+    return named(name, **metadata) | {"spec": {"nodeName": node, "containers": containers}}
+
+
+def names(listing):
+    return [item["metadata"]["name"] for item in listing["items"]]
+
+
+def test_refusals_are_worded_alike(server, api):
+    maps = "/api/v1/NS/configmaps"
+    first = api("POST", maps, named("one"))
+    api("PUT", f"{maps}/one", first | {"data": {"a": "1"}})
+
+    missing = api("GET", "/apis/example.com/v1/NS/widgets/none", code=404)
+    assert missing["message"] == 'widgets.example.com "none" not found'
+    assert missing["details"] == {"name": "none", "group": "example.com", "kind": "widgets"}
+    taken = api("POST", maps, named("one"), code=409)
+    assert (taken["reason"], taken["message"]) == ("AlreadyExists", 'configmaps "one" already exists')
+    stale = api("PUT", f"{maps}/one", first | {"data": {"a": "2"}}, code=409)
+    assert stale["message"].startswith('Operation cannot be fulfilled on configmaps "one": the object has')
+    homeless = api("POST", "/api/v1/namespaces/nowhere/configmaps", named("one"), code=404)
+    assert homeless["message"] == 'namespaces "nowhere" not found'
+    assert api("POST", maps, named("Not_A_Name"), code=422)["reason"] == "Invalid"
+    assert api("POST", maps, named("long", labels={"a": "x" * 64}), code=422)["reason"] == "Invalid"
+    api("POST", maps, named("odd", labels=["a"]), code=400)
+    api("GET", f"{maps}?labelSelector=a%20in", code=400)
+    api("GET", maps, code=401, Authorization="Bearer wrong")
+    no_api = server.request("GET", "/apis/none.example.com/v1/things")
+    assert (no_api.status, no_api.data) == (404, b"404 page not found\n")
+
+
+def test_lists_select_and_page(api):
+    pods = "/api/v1/NS/pods"
+    for name, node, labels in [("a", "n1", {"x": "1"}), ("b", "n2", {"x": "2"}), ("c", None, {})]:
+        api("POST", pods, pod(name, node, labels=labels))
+    api("POST", f"{pods}?dryRun=All", pod("d"))
+
+    for query, expected in {
+        "labelSelector=x": "ab",
+        "labelSelector=!x": "c",
+        "labelSelector=x!=1": "bc",
+        "labelSelector=x in (1, 2),x notin (2)": "a",
+        "fieldSelector=spec.nodeName=n2": "b",
+        "fieldSelector=spec.nodeName!=,status.phase=Pending": "ab",
+    }.items():
+        assert "".join(names(api("GET", f"{pods}?{query}"))) == expected, query
+    first = api("GET", f"{pods}?limit=2")
+    rest = api("GET", f"{pods}?limit=2&continue={first['metadata']['continue']}")
+    assert (names(first), names(rest), rest["metadata"].get("continue")) == (["a", "b"], ["c"], None)
+    partial = api("GET", pods, Accept="application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1")
+    assert names(partial) == ["a", "b", "c"]
+    assert "spec" not in partial["items"][0]
+    generated = api("POST", pods, pod(None, generateName="e-"))["metadata"]["name"]
+    assert (generated[:2], len(generated)) == ("e-", 7)
+
+
+def test_a_watch_resumes_and_follows_its_selector(server, api):
+    maps = f"/api/v1/namespaces/{api.namespace}/configmaps"
+    since = api("POST", maps, named("early", labels={"x": "1"}))["metadata"]["resourceVersion"]
+    api("POST", maps, named("late"))
+    for patch in [{"x": "1"}, {"y": "1"}, {"y": "1"}, {"x": None}]:
+        api("PATCH", f"{maps}/late", named("late", labels=patch), MERGE)
+    path = f"{maps}?watch=true&labelSelector=x&resourceVersion={since}"
+    stream = server.request("GET", path, preload_content=False)
+    api("DELETE", f"{maps}/early")
+
+    events = [json.loads(line) for _, line in zip(range(4), stream, strict=False)]
+    stream.close()
+    seen = [(event["type"], event["object"]["metadata"]["name"]) for event in events]
+    assert seen == [("ADDED", "late"), ("MODIFIED", "late"), ("DELETED", "late"), ("DELETED", "early")]
+    assert server.request("GET", f"{maps}?watch=1&timeoutSeconds=1").json()["type"] == "ADDED"
+
+
+def test_status_and_spec_are_written_apart(api):
+    one = "/apis/example.com/v1/NS/widgets/one"
+    created = api("POST", one.removesuffix("/one"), widget("one", {"size": 1}) | {"status": {"ok": 0}})
+    assert "status" not in created
+
+    both = {"spec": {"size": 2}, "status": {"ok": 1}}
+    after = api("PATCH", f"{one}/status", both, MERGE)
+    assert (after["spec"], after["status"], after["metadata"]["generation"]) == ({"size": 1}, {"ok": 1}, 1)
+    after = api("PATCH", one, both | {"status": {"ok": 2}}, MERGE)
+    assert (after["spec"], after["status"], after["metadata"]["generation"]) == ({"size": 2}, {"ok": 1}, 2)
+    guarded = [{"op": "test", "path": "/spec/size", "value": 2}, {"op": "remove", "path": "/spec/size"}]
+    assert api("PATCH", one, guarded, JSON_PATCH)["spec"] == {}
+    api("PATCH", one, guarded, JSON_PATCH, code=422)
+    api("PATCH", one, both, STRATEGIC, code=415)
+    api("PATCH", one, named("one", resourceVersion=created["metadata"]["resourceVersion"]), MERGE, code=409)
+
+
+def test_apply_tracks_who_owns_what(api):
+    path = "/apis/apps/v1/NS/deployments/web"
+
+    def apply(image, *, code=None, query="", **labels):
+        template = {
+            "metadata": {"labels": {"app": "web"}},
+            "spec": {"containers": [{"name": "main", "image": image}]},
+        }
+        spec = {"selector": {"matchLabels": {"app": "web"}}, "template": template}
+        manifest = {"apiVersion": "apps/v1", "kind": "Deployment", "spec": spec} | named("web", labels=labels)
+        return api("PATCH", f"{path}?fieldManager=ours{query}", manifest, APPLY, code)
+
+    def edit(*containers):
+        patch = {"spec": {"template": {"spec": {"containers": containers}}}}
+        return api("PATCH", f"{path}?fieldManager=theirs", patch, STRATEGIC)
+
+    def images(deployment):
+        return {each["name"]: each["image"] for each in deployment["spec"]["template"]["spec"]["containers"]}
+
+    apply("v1", code=201, kept="1", dropped="1")
+    edited = edit({"name": "side", "image": "car"})
+    assert apply("v1", kept="1", dropped="1")["metadata"] == edited["metadata"]
+    after = apply("v2", kept="1")
+    assert (images(after), after["metadata"]["labels"]) == ({"main": "v2", "side": "car"}, {"kept": "1"})
+    managers = {(entry["manager"], entry["operation"]) for entry in after["metadata"]["managedFields"]}
+    assert managers == {("ours", "Apply"), ("theirs", "Update")}
+
+    edit({"name": "main", "image": "patched"})
+    assert apply("v2", code=409)["message"] == (
+        'Apply failed with 1 conflict: conflict with "theirs" using apps/v1: '
+        '.spec.template.spec.containers[name="main"].image'
+    )
+    assert images(apply("v2", query="&force=true&dryRun=All"))["main"] == "v2"
+    assert images(api("GET", path))["main"] == "patched"
+    apply("v2", query="&force=true")
+    assert images(edit({"name": "side", "$patch": "delete"})) == {"main": "v2"}
+
+
+def test_deletion_waits_for_finalizers_and_kubelets(api):
+    widgets, pods = "/apis/example.com/v1/NS/widgets", "/api/v1/NS/pods"
+    api("POST", widgets, widget("held", finalizers=["example.com/hold"]))
+    api("DELETE", f"{widgets}/held", {"preconditions": {"uid": "another"}}, code=409)
+    assert "deletionTimestamp" in api("DELETE", f"{widgets}/held")["metadata"]
+    api("PATCH", f"{widgets}/held", named("held", finalizers=None), MERGE)
+    api("GET", f"{widgets}/held", code=404)
+
+    api("POST", widgets, widget("parent"))
+    parent = api("DELETE", f"{widgets}/parent", {"propagationPolicy": "Foreground"})
+    assert parent["metadata"]["finalizers"] == ["foregroundDeletion"]
+
+    for name in ("bound", "unbound"):
+        api("POST", pods, pod(name))
+    api("POST", f"{pods}/bound/binding", named("bound") | {"target": {"name": "node"}})
+    api("DELETE", pods)
+    assert names(api("GET", pods)) == ["bound"]
+    api("DELETE", f"{pods}/bound", {"gracePeriodSeconds": 0})
+    assert names(api("GET", pods)) == []
+
+    api("DELETE", f"/api/v1/namespaces/{api.namespace}")
+    assert api("GET", "/api/v1/NS")["status"]["phase"] == "Terminating"
+
+
+def test_a_crd_brings_its_api_and_takes_it_away(server, api):
+    gadgets = "/apis/gadgets.example.com/v1/gadgets"
+    api("POST", CRDS, recordings.crd("gadgets.example.com/v1", "Gadget", "gadgets", "Cluster"))
+    gadget = {"apiVersion": "gadgets.example.com/v1", "kind": "Gadget"} | named("one")
+    background.eventually(lambda: server.request("POST", gadgets, gadget).status == 201)
+    conditions = api("GET", f"{CRDS}/gadgets.gadgets.example.com")["status"]["conditions"]
+    assert ("Established", "True") in [(each["type"], each["status"]) for each in conditions]
+
+    api("DELETE", f"{CRDS}/gadgets.gadgets.example.com")
+    background.eventually(lambda: server.request("GET", gadgets).status == 404)
+
+
+def test_webhooks_mutate_deny_and_fail_closed(server, api):
+    async def review(request):
+        asked = await request.json()
+        patch = json.dumps([{"op": "add", "path": "/spec/seen", "value": True}]).encode()
+        verdict = {"allowed": True, "patchType": "JSONPatch", "patch": base64.b64encode(patch).decode()}
+        if asked["request"]["name"] == "bad":
+            verdict = {"allowed": False, "status": {"message": "no", "code": 403}}
+        return web.json_response(asked | {"response": verdict | {"uid": asked["request"]["uid"]}})
+
+    widgets = f"/apis/example.com/v1/namespaces/{api.namespace}/widgets"
+    authority, application = Authority(), web.Application()
+    application.router.add_post("/review", review)
+    api(
+        "POST",
+        "/api/v1/NS/services",
+        named("hook") | {"spec": {"type": "ExternalName", "externalName": "localhost"}},
+    )
+    with background.entered(
+        listening(application, authority.server_context(f"hook.{api.namespace}.svc"))
+    ) as url:
+        service = {
+            "name": "hook",
+            "namespace": api.namespace,
+            "path": "/review",
+            "port": int(url.split(":")[2]),
+        }
+        rule = {
+            "operations": ["CREATE"],
+            "apiGroups": ["example.com"],
+            "apiVersions": ["*"],
+            "resources": ["*"],
+        }
+        webhook = {
+            "name": "hook.example.com",
+            "admissionReviewVersions": ["v1"],
+            "sideEffects": "None",
+            "clientConfig": {"service": service, "caBundle": base64.b64encode(authority.ca_pem).decode()},
+            "rules": [rule],
+            "objectSelector": {"matchExpressions": [{"key": "exempt", "operator": "DoesNotExist"}]},
+            "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": api.namespace}},
+        }
+        api("POST", WEBHOOKS, named(api.namespace) | {"webhooks": [webhook]})
+        background.eventually(lambda: api("POST", f"{widgets}?dryRun=All", widget("a"))["spec"].get("seen"))
+        denied = api("POST", widgets, widget("bad"), code=403)
+        assert denied["message"] == 'admission webhook "hook.example.com" denied the request: no'
+    assert (
+        'failed calling webhook "hook.example.com"' in api("POST", widgets, widget("b"), code=500)["message"]
+    )
+    assert api("POST", widgets, widget("c", labels={"exempt": ""}))["spec"] == {}
+
+
+def test_no_server_dials_a_node_beyond_loopback(api):
+    addresses = [{"type": "InternalIP", "address": "127.0.0.2"}]  # stands for any address but our own
+    status = {"addresses": addresses, "daemonEndpoints": {"kubeletEndpoint": {"Port": 1}}}
+    api("POST", "/api/v1/nodes", named("far") | {"status": status})
+    api("POST", "/api/v1/NS/pods", pod("one", "far"))
+    assert "only loopback" in api("GET", "/api/v1/NS/pods/one/log", code=500)["message"]
+
+
+def test_tokens_and_reviews(api):
+    token = api("POST", "/api/v1/NS/serviceaccounts/default/token", {"spec": {}})["status"]["token"]
+    review = api(
+        "POST", "/apis/authentication.k8s.io/v1/selfsubjectreviews", {}, Authorization=f"Bearer {token}"
+    )
+    assert review["status"]["userInfo"]["username"] == f"system:serviceaccount:{api.namespace}:default"
+    question = {"spec": {"resourceAttributes": {"verb": "list", "resource": "nodes"}}}
+    assert api("POST", "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews", question)["status"][
+        "allowed"
+    ]
+
+
+def test_kubectl_applies_gets_and_deletes(server, api, tool):
+    tool("kubectl")
+
+    def kubectl(*args, **options):
+        result = server.kubectl("-n", api.namespace, *args, check=True, **options)
+        assert result.err == ""
+        return result.out
+
+    def apply(value):
+        settings = {"apiVersion": "v1", "kind": "ConfigMap", "data": {value: value}} | named("one")
+        return kubectl("apply", "-f-", stdin=json.dumps(settings) + json.dumps(widget("one", {value: 1})))
+
+    assert apply("old") == "configmap/one created\nwidget.example.com/one created\n"
+    assert apply("new") == "configmap/one configured\nwidget.example.com/one configured\n"
+    assert kubectl("get", "cm,widgets", "-o=jsonpath={..data}{..spec}") == '{"new":"new"}{"new":1}'
+    kubectl("delete", "widget", "one")
+    assert names(api("GET", "/apis/example.com/v1/NS/widgets")) == []
