@@ -1,0 +1,20 @@
+"""Where further hardware plugs in.
+
+Each function is called once, off the event loop, before the cluster starts. It may use:
+
+- `cluster.loop.add(reconcile)`: a controller, run whenever a kind that it read has changed;
+- `cluster.store.follow(resource, custom=)`: one more kind for `cluster.store` to mirror;
+- `cluster.on_start.append(call)`: runs once the kubelet listens, as `cluster.nodes.manifest` needs;
+- `cluster.kubelet_routes.append(route)`: exec and port-forward (see `logs.requested_pod`);
+- `cluster.faults[name] = Fault(...)`.
+
+The built-in scheduler leaves alone any pod that names another; `cluster.store.bind` binds it.
+"""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from tpuctl.sandbox.cluster.assembly import Cluster
+
+EXTENSIONS: list[Callable[["Cluster"], None]] = []

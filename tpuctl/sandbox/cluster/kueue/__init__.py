@@ -1,0 +1,1 @@
+"""A stand-in for Kueue, as far as its recorded behaviour shows it."""
