@@ -10,7 +10,7 @@ import msgspec
 from tpuctl.cluster.workloads import Workload
 from tpuctl.concurrency import start
 from tpuctl.documents import Manifest, dig
-from tpuctl.errors import Forbidden
+from tpuctl.errors import ApiMissing, Forbidden, NotFound, UsageError
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.records import Object, Status
@@ -34,6 +34,20 @@ class Job:
     object: JobObject
     workloads: list[Workload]
     """One, except that a LeaderWorkerSet has one for each group."""
+    workloads_known: bool = True
+
+    @property
+    def kind(self) -> str:
+        return self.resource.kind
+
+    @property
+    def uid(self) -> str:
+        return self.object.metadata.uid
+
+    @property
+    def manifest(self) -> Manifest:
+        metadata = {"name": self.name, "labels": self.object.metadata.labels}
+        return {"kind": self.kind, "metadata": metadata, "spec": self.object.spec}
 
     @property
     def name(self) -> str:
@@ -49,11 +63,11 @@ class Job:
 
     @cached_property
     def groups(self) -> list[PodGroup]:
-        return pod_groups({"kind": self.resource.kind, "spec": self.object.spec})
+        return pod_groups(self.manifest)
 
     @cached_property
     def slice_groups(self) -> list[PodGroup]:
-        return slice_groups({"kind": self.resource.kind, "spec": self.object.spec})
+        return slice_groups(self.manifest)
 
     @property
     def topology(self) -> str | None:
@@ -65,7 +79,36 @@ class Job:
 
     @property
     def finished(self) -> bool:
-        return self.state in ("succeeded", "failed")
+        return self._outcome() is not None
+
+    @property
+    def serves(self) -> bool:
+        """These kinds run until they are deleted."""
+        return self.resource in (resources.LWS, resources.RAY_CLUSTER)
+
+    @property
+    def live_workloads(self) -> list[Workload]:
+        return [workload for workload in self.workloads if not workload.finished]
+
+    @property
+    def rejection(self) -> str | None:
+        return next(filter(None, (workload.rejection for workload in self.workloads)), None)
+
+    @property
+    def restarts(self) -> int:
+        return int(dig(self.object.status, "restarts", default=0))
+
+    @property
+    def pod_selector(self) -> str:
+        """The label selector of its pods."""
+        match self.resource:
+            case resources.JOBSET:
+                return f"{labels.JOBSET_NAME}={self.name}"
+            case resources.JOB:
+                return f"{labels.JOB_NAME}={self.name}"
+            case resources.LWS:
+                return f"{labels.LWS_NAME}={self.name}"
+        return f"{labels.RAY_CLUSTER}={self.object.status.get('rayClusterName') or self.name}"
 
     @cached_property
     def conditions(self) -> Status:
@@ -75,15 +118,21 @@ class Job:
     def state(self) -> State:
         if outcome := self._outcome():
             return outcome
-        workloads = [workload for workload in self.workloads if not workload.finished]
+        if self.rejection:
+            return "failed"
+        workloads, held = self.live_workloads, self.object.spec.get("suspend")
         if any(not workload.spec.active for workload in workloads):
             return "suspended"
-        if not self.queue and self.object.spec.get("suspend"):
-            return "suspended"
-        if self.queue and not (workloads and all(item.status.holds("Admitted") for item in workloads)):
-            reserved = workloads and all(item.status.holds("QuotaReserved") for item in workloads)
+        if not (workloads or self.queue):
+            if held:
+                return "suspended"
+        elif not self.workloads_known:
+            if held:
+                return "queued"
+        elif not (workloads and all(workload.admitted for workload in workloads)):
+            reserved = workloads and all(workload.reserved for workload in workloads)
             return "forming" if reserved and self.slice_groups else "queued"
-        return "running" if self._pods_ready() else "starting"
+        return "running" if not held and self._pods_ready() else "starting"
 
     def _outcome(self) -> State | None:
         status, holds = self.object.status, self.conditions.holds
@@ -108,7 +157,8 @@ class Job:
                 ready = sum(total(entry, "ready", "succeeded") for entry in entries)
                 return ready >= sum(group.replicas for group in self.groups)
             case resources.JOB:
-                return total(status, "ready", "succeeded") >= self.groups[0].pods
+                wanted = min(self.groups[0].pods, self.object.spec.get("completions") or self.groups[0].pods)
+                return total(status, "ready", "succeeded") >= wanted
             case resources.LWS:
                 return total(status, "readyReplicas") >= self.groups[0].replicas
             case resources.RAY_JOB:
@@ -116,14 +166,16 @@ class Job:
         return status.get("state") == "ready"
 
 
-def join_jobs(objects: Iterable[tuple[Resource, JobObject]], workloads: Iterable[Workload]) -> list[Job]:
+def join_jobs(
+    objects: Iterable[tuple[Resource, JobObject]], workloads: Iterable[Workload] | None
+) -> list[Job]:
     """Jobs that are queued or use TPUs, without those that another job made. Workloads match by UID."""
     by_job: dict[str | None, list[Workload]] = {}
-    for workload in workloads:
+    for workload in workloads or ():
         by_job.setdefault(workload.job_uid, []).append(workload)
     kinds = {resource.kind for resource in JOB_RESOURCES}
     jobs = (
-        Job(resource, item, by_job.get(item.metadata.uid, []))
+        Job(resource, item, by_job.get(item.metadata.uid, []), workloads is not None)
         for resource, item in objects
         if not any(owner.kind in kinds for owner in item.metadata.owner_references)
     )
@@ -143,7 +195,46 @@ def read_jobs(kube: Kube, namespace: str | None) -> tuple[list[Job], list[Resour
     objects = [(resource, item) for resource, items in found.items() for item in items or ()]
     if len(unknown) == len(JOB_RESOURCES):
         raise Forbidden(f"Not allowed to list jobs on cluster {kube.target}.", fix="See docs/permissions.md.")
-    return join_jobs(objects, workloads.result()), unknown
+    try:
+        return join_jobs(objects, workloads.result()), unknown
+    except ApiMissing:
+        # Jobs on hand-made Slices need no Kueue.
+        if jobs := join_jobs(objects, []):
+            return jobs, unknown
+        raise
+
+
+def find_job(kube: Kube, reference: str, namespace: str) -> Job:
+    """The job called `NAME` or `KIND/NAME`. Names match exactly."""
+    kind, _, name = reference.rpartition("/")
+    kinds = [resource_named(kind)] if kind else JOB_RESOURCES
+    reads = {resource: start(kube.find, resource, name, namespace, into=JobObject) for resource in kinds}
+    workloads = start(kube.list_if_allowed, resources.WORKLOAD, namespace, into=Workload)
+    objects, hidden = [], []
+    for resource, read in reads.items():
+        try:
+            objects += [(resource, item) for item in [read.result()] if item]
+        except Forbidden:
+            hidden.append(resource.kind)
+    jobs = join_jobs(objects, workloads.result())
+    if len(jobs) > 1:
+        choices = " or ".join(f"{job.kind.lower()}/{name}" for job in jobs)
+        raise UsageError(f"Several kinds of job are called {name}.", fix=f"Say which: {choices}.")
+    if jobs:
+        return jobs[0]
+    where = f"in namespace {namespace} on cluster {kube.target}"
+    if kinds[0].kind in hidden:
+        raise Forbidden(f"Not allowed to read {kinds[0].kind}s {where}.", fix="See docs/permissions.md.")
+    detail = f"You may not read these kinds, so they were not searched: {', '.join(hidden)}."
+    fix = "`tpuctl jobs list -A` shows the jobs there are. A finished job is removed once its TTL is over."
+    raise NotFound(f"There is no TPU or queued job {name} {where}.", fix=fix, detail=detail if hidden else "")
+
+
+def resource_named(kind: str) -> Resource:
+    known = {resource.kind.lower(): resource for resource in JOB_RESOURCES} | {"lws": resources.LWS}
+    if resource := known.get(kind.lower().removesuffix("s")) or known.get(kind.lower()):
+        return resource
+    raise UsageError(f"{kind!r} is not a kind of job.", fix=f"Use one of: {', '.join(known)}.")
 
 
 def top_level(resource: Resource) -> str:

@@ -54,6 +54,7 @@ class _ClusterQueueSpec(Record, frozen=True):
     admission_checks_strategy: _CheckStrategy = _CheckStrategy()
     namespace_selector: Manifest | None = None
     cohort_name: str = ""
+    queueing_strategy: str = "BestEffortFIFO"
     stop_policy: str = "None"
 
 
@@ -114,6 +115,14 @@ class Queues:
     topologies: dict[str, KueueTopology] | None
     checks: dict[str, AdmissionCheck] | None
     priority_classes: dict[str, Object] | None
+
+    def local_queue(self, name: str | None) -> LocalQueue | None:
+        return next((queue for queue in self.local_queues or () if queue.name == name), None)
+
+    def behind(self, name: str | None) -> ClusterQueue | None:
+        """The ClusterQueue that a LocalQueue feeds."""
+        local = self.local_queue(name)
+        return (self.cluster_queues or {}).get(local.spec.cluster_queue) if local else None
 
     def is_slicing(self, queue: ClusterQueue) -> bool | None:
         """Whether the queue has the admission check that makes Slices."""

@@ -66,7 +66,17 @@ class _Named(Record, frozen=True):
     name: str = ""
 
 
+class _Evictions(Record, frozen=True):
+    reason: str = ""
+    count: int = 0
+
+
+class _SchedulingStats(Record, frozen=True):
+    evictions: tuple[_Evictions, ...] = ()
+
+
 class WorkloadStatus(Status, frozen=True):
+    scheduling_stats: _SchedulingStats = _SchedulingStats()
     admission: Admission | None = None
     admission_checks: tuple[CheckState, ...] = ()
     unhealthy_nodes: tuple[_Named, ...] = ()
@@ -95,6 +105,36 @@ class Workload(Object, frozen=True):
     @property
     def finished(self) -> bool:
         return bool(self.status.holds("Finished"))
+
+    @property
+    def reserved(self) -> bool:
+        """An evicted Workload keeps its quota until its pods are gone, but has lost its place."""
+        return bool(self.status.holds("QuotaReserved")) and not self.status.holds("Evicted")
+
+    @property
+    def admitted(self) -> bool:
+        return bool(self.status.holds("Admitted")) and not self.status.holds("Evicted")
+
+    @property
+    def pending_text(self) -> str:
+        """Kueue's own words for why it has no quota."""
+        condition = self.status.condition("QuotaReserved")
+        return condition.message if condition and condition.status != "True" else ""
+
+    @property
+    def rejection(self) -> str | None:
+        """Why Kueue gave up on it, such as a check that said Rejected. Retry and a pause are not that."""
+        status = self.status
+        for check in status.admission_checks:
+            if check.state == "Rejected":
+                return f"admission check {check.name} rejected it: {check.message or 'no reason given'}"
+        evicted, finished = status.holds("Evicted"), status.holds("Finished")
+        if evicted and evicted.reason.startswith("DeactivatedDueTo") and not self.spec.active:
+            return evicted.message or evicted.reason
+        if finished and finished.reason == "FailedToStart":
+            return finished.message or finished.reason
+        target = status.holds("DeactivationTarget")
+        return (target.message or target.reason) if target else None
 
     @property
     def nodes(self) -> list[str]:

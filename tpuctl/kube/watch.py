@@ -100,11 +100,18 @@ class Watcher:
         labels: str = "",
         fields: str = "",
         optional: bool = False,
+        since: Object | None = None,
     ) -> Mirror[T]:
-        """Start a watch, also mid-loop. An `optional` list stays empty if forbidden or not installed."""
+        """Start a watch, also mid-loop. An `optional` list stays empty if forbidden or not installed.
+
+        With `since`, the one object that `fields` selects, nothing that became of it since is missed.
+        """
         mirror: Mirror[T] = Mirror(resource)
         self._mirrors.append(mirror)
-        arguments = (mirror, namespace, into, labels, fields, optional)
+        if since:
+            self._inbox.put((mirror, "LISTED", [since]))
+        version = since.metadata.resource_version if since else ""
+        arguments = (mirror, namespace, into, labels, fields, optional, version)
         threading.Thread(target=self._feed, args=arguments, daemon=True).start()
         return mirror
 
@@ -151,10 +158,11 @@ class Watcher:
         labels: str,
         fields: str,
         optional: bool,
+        version: str,
     ) -> None:
-        version, listed, failing_since = "", False, None
+        listed, watched, failing_since = bool(version), False, None
         while not self._closed.is_set():
-            started = time.monotonic()
+            started, replaying = time.monotonic(), bool(version)
             try:
                 if not version:
                     items, version = self._kube.snapshot(
@@ -164,11 +172,14 @@ class Watcher:
                     listed = True
                 query = {"labelSelector": labels, "fieldSelector": fields, "resourceVersion": version}
                 for version in self._watch(mirror, namespace, into, query):  # noqa: B007
-                    failing_since = None
+                    watched, failing_since = True, None
             except Expired:
                 version = ""
+                if not replaying:
+                    self._closed.wait(max(0.0, started + 0.5 - time.monotonic()))
+                continue
             except TpuctlError as error:
-                if optional and not listed and isinstance(error, ApiMissing | Forbidden):
+                if optional and not watched and isinstance(error, ApiMissing | Forbidden):
                     self._inbox.put((mirror, "LISTED", [] if isinstance(error, ApiMissing) else None))
                     return
                 failing_since = failing_since or time.monotonic()
@@ -176,8 +187,9 @@ class Watcher:
                 if not listed or time.monotonic() - failing_since > patience:
                     self._inbox.put((mirror, "FAILED", error))
                     return
-                # A restored or restarted server may not know our version.
-                version = ""
+                # Resuming replays what a fresh list would lose, unless the server never got that far.
+                if "resource version" in error.detail.lower():
+                    version = ""
             except Exception as error:  # or the waiting thread would wait for ever
                 self._inbox.put((mirror, "FAILED", error))
                 return

@@ -52,6 +52,7 @@ JOBSET_RESTART_ATTEMPT = "jobset.sigs.k8s.io/restart-attempt"
 JOB_NAME = "batch.kubernetes.io/job-name"
 COMPLETION_INDEX = "batch.kubernetes.io/job-completion-index"
 LWS_NAME = "leaderworkerset.sigs.k8s.io/name"
+RAY_CLUSTER = "ray.io/cluster"
 
 # Slices
 SLICE_CONTROLLER = "accelerator.gke.io/slice"

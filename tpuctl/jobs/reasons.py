@@ -1,0 +1,35 @@
+"""The answer to "why is this job not running?"."""
+
+from typing import Literal, NamedTuple
+
+Cause = Literal[
+    "none",
+    "forming",
+    "pods",
+    "slice-failed",
+    "no-capacity",
+    "never-fits",
+    "quota",
+    "queue-missing",
+    "queue-inactive",
+    "resource-not-in-queue",
+    "topology-level-missing",
+    "not-a-slice-job",
+    "priority-class-missing",
+    "taint",
+    "suspended",
+    "unknown",
+]
+
+
+class Reason(NamedTuple):
+    cause: Cause
+    summary: str
+    fix: str
+    permanent: bool = False
+    """Waiting cannot help: the job or the cluster's set-up has to change."""
+
+
+def sentence(text: str) -> str:
+    """Others' text ends with a full stop or without one."""
+    return " ".join(text.split()).rstrip(".") + "."
