@@ -124,7 +124,8 @@ class Mishaps:
                 set_taint(draft, _TERMINATION, present=True)
 
         self._change([host] if node else self._cube(host), announce)
-        return f"Maintenance of {node or f'pool {_pool(host)}'} {f'is due in {after}' if delay else 'has begun'}."
+        subject = node or f"pool {_pool(host)}"
+        return f"Maintenance of {subject} " + (f"is due in {after}." if delay else "has begun.")
 
     def _no_sub_slices(self) -> str:
         self._staging.no_sub_slices = True

@@ -65,7 +65,7 @@ def _expand(chunk: Obj) -> list[str]:
 
 def compress(pods_by_host: dict[str, int]) -> Obj:
     hosts, counts = list(pods_by_host), list(pods_by_host.values())
-    prefix = commonprefix(hosts)
+    prefix = commonprefix(hosts)  # noqa: RUF071  (these are names, not paths)
     roots = [host.removeprefix(prefix) for host in hosts]
     names = {"individual": {"prefix": prefix, "roots": roots}}
     return {
@@ -86,7 +86,7 @@ def evict(store: Store, draft: Obj, reason: str, message: str) -> None:
             check.pop("podSetUpdates", None)
     kind, _, cause = reason.partition("DueTo")
     evictions = ensure(draft, "status", "schedulingStats").setdefault("evictions", [])
-    tally = next((e for e in evictions if (e["reason"], e["underlyingCause"]) == (kind, cause)), {})
+    tally: Obj = next((e for e in evictions if (e["reason"], e["underlyingCause"]) == (kind, cause)), {})
     if not tally:
         evictions.append(tally)
     tally.update(reason=kind, underlyingCause=cause, count=tally.get("count", 0) + 1)
