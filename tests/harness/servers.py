@@ -207,8 +207,19 @@ class RealServer(Server):
             _checked(self.request("PATCH", path, taints, merge))
         elif obj["kind"] == "Namespace":
             self.request("POST", f"{path}/serviceaccounts", {"metadata": {"name": "default"}})
-        elif obj.get("status") and obj["kind"] != "CustomResourceDefinition":
+        elif obj["kind"] == "CustomResourceDefinition":
+            background.eventually(lambda: self._backdate(path))
+        elif obj.get("status"):
             _checked(self.request("PATCH", f"{path}/status", {"status": obj["status"]}, merge))
+
+    def _backdate(self, path):
+        """Whether the CRD is established. For 5 s after that, each create would be held for 2 s."""
+        crd = _checked(self.request("GET", path))
+        conditions = crd["status"].get("conditions") or []
+        for condition in conditions:
+            condition["lastTransitionTime"] = "2020-01-01T00:00:00Z"
+        established = any((each["type"], each["status"]) == ("Established", "True") for each in conditions)
+        return established and self.request("PUT", f"{path}/status", crd).status == 200
 
     def _grant(self, user, rules, namespace):
         kind = "Role" if namespace else "ClusterRole"

@@ -25,8 +25,10 @@ def server(request):
         started = request.getfixturevalue("small_server")()
     else:
         started = request.getfixturevalue("apiserver")
-    started.load([recordings.crd("example.com/v1", "Widget", "widgets")])
-    background.eventually(lambda: started.request("GET", "/apis/example.com/v1/widgets").status == 200)
+    crd = recordings.crd("example.com/v1", "Widget", "widgets")
+    state = {"name": "State", "type": "string", "jsonPath": '.spec.parts[?(@.type=="main")].state'}
+    crd["spec"]["versions"][0]["additionalPrinterColumns"] = [state]
+    started.load([crd])
     return started
 
 
@@ -209,7 +211,7 @@ def test_deletion_waits_for_finalizers_and_kubelets(api):
 
 def test_a_crd_brings_its_api_and_takes_it_away(server, api):
     gadgets = "/apis/gadgets.example.com/v1/gadgets"
-    api("POST", CRDS, recordings.crd("gadgets.example.com/v1", "Gadget", "gadgets", "Cluster"))
+    server.load([recordings.crd("gadgets.example.com/v1", "Gadget", "gadgets", "Cluster")])
     gadget = {"apiVersion": "gadgets.example.com/v1", "kind": "Gadget"} | named("one")
     background.eventually(lambda: server.request("POST", gadgets, gadget).status == 201)
     conditions = api("GET", f"{CRDS}/gadgets.gadgets.example.com")["status"]["conditions"]
@@ -305,5 +307,14 @@ def test_kubectl_applies_gets_and_deletes(server, api, tool):
     assert apply("old") == "configmap/one created\nwidget.example.com/one created\n"
     assert apply("new") == "configmap/one configured\nwidget.example.com/one configured\n"
     assert kubectl("get", "cm,widgets", "-o=jsonpath={..data}{..spec}") == '{"new":"new"}{"new":1}'
-    kubectl("delete", "widget", "one")
+    parts = [{"type": "spare", "state": "idle"}, {"type": "main", "state": "busy"}]
+    api("POST", "/apis/example.com/v1/NS/widgets", widget("two", {"parts": parts}))
+    assert kubectl("get", "widgets").split() == ["NAME", "STATE", "one", "two", "busy"]
+    kubectl("create", "namespace", f"{api.namespace}-2")
+    kubectl("create", "secret", "generic", "key", f"--from-literal=long={'x' * 300}")
+    assert api("GET", "/api/v1/NS/secrets/key")["data"] == {"long": base64.b64encode(b"x" * 300).decode()}
+    kubectl("create", "configmap", "two", "--from-literal=a=1", "--from-literal=b=2")
+    assert api("GET", "/api/v1/NS/configmaps/two")["data"] == {"a": "1", "b": "2"}
+    assert kubectl("auth", "can-i", "list", "pods") == "yes\n"
+    kubectl("delete", "widget", "two", "one")
     assert names(api("GET", "/apis/example.com/v1/NS/widgets")) == []

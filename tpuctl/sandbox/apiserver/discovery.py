@@ -2,7 +2,7 @@
 
 from aiohttp import web
 
-from tpuctl.sandbox.apiserver.kinds import Kind, Object
+from tpuctl.sandbox.apiserver.kinds import POD, SERVICE, Kind, Object
 from tpuctl.sandbox.apiserver.status import respond
 from tpuctl.sandbox.apiserver.store import Store
 
@@ -53,5 +53,6 @@ def _resource(kind: Kind) -> Object:
         "kind": kind.name,
         "namespaced": kind.namespaced,
         "shortNames": kind.short_names,
+        "categories": ["all"] if kind.group in ("apps", "batch") or kind in (POD, SERVICE) else [],
         "verbs": _VERBS,
     }

@@ -1,6 +1,6 @@
 """The kinds the server knows: a fixed set of built-in ones, and those that CRDs define."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 Object = dict[str, Any]
@@ -16,6 +16,7 @@ class Kind:
     has_status: bool = False
     short_names: tuple[str, ...] = ()
     custom: bool = False
+    columns: tuple[Object, ...] = field(default=(), compare=False)
 
     @property
     def api_version(self) -> str:
@@ -97,6 +98,7 @@ def defined_by(crd: Object) -> list[Kind]:
             has_status="status" in version.get("subresources", {}),
             short_names=tuple(names.get("shortNames", ())),
             custom=True,
+            columns=tuple(version.get("additionalPrinterColumns", ())),
         )
         for version in sorted(spec["versions"], key=lambda version: not version.get("storage"))
         if version.get("served")

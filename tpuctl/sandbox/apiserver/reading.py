@@ -10,6 +10,7 @@ from tpuctl.sandbox.apiserver import selectors
 from tpuctl.sandbox.apiserver.kinds import Kind, Object
 from tpuctl.sandbox.apiserver.status import StatusError, respond
 from tpuctl.sandbox.apiserver.store import Change, Entry, Store
+from tpuctl.sandbox.apiserver.tables import table
 
 
 def is_watch(request: web.Request) -> bool:
@@ -26,6 +27,7 @@ class Reading:
     def __init__(self, request: web.Request, store: Store, kind: Kind, namespace: str) -> None:
         self._request, self._store, self._kind = request, store, kind
         self._metadata_only = "as=PartialObjectMetadata" in request.headers.get("Accept", "")
+        self._as_table = "as=Table" in request.headers.get("Accept", "")
         query = request.query
         self.selects = selectors.matching(
             namespace, query.get("labelSelector", ""), query.get("fieldSelector", "")
@@ -43,6 +45,8 @@ class Reading:
         if len(keys) > limit:
             metadata["continue"] = f"{metadata['resourceVersion']}:{keys[limit - 1]}"
             metadata["remainingItemCount"] = len(keys) - limit
+        if self._as_table:
+            return respond(table(self._kind, [entries[key].obj for key in keys[:limit]], metadata))
         header = {"kind": f"{self._kind.name}List", "apiVersion": self._kind.api_version}
         if self._metadata_only:
             header = {"kind": "PartialObjectMetadataList", "apiVersion": "meta.k8s.io/v1"}
@@ -80,6 +84,10 @@ class Reading:
         return watch_event(event_type, self._encoded(change.after))
 
     def _encoded(self, entry: Entry) -> msgspec.Raw | Object:
+        if self._as_table:
+            return table(
+                self._kind, [entry.obj], {"resourceVersion": entry.obj["metadata"]["resourceVersion"]}
+            )
         if self._metadata_only:
             return entry.metadata_only
         if entry.obj["apiVersion"] == self._kind.api_version:

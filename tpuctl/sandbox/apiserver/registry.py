@@ -43,7 +43,7 @@ class Registry:
     ) -> Object:
         while True:
             stored = self._store.get(kind, namespace, name)
-            before = stored | {"apiVersion": kind.api_version}
+            before: Object = stored | {"apiVersion": kind.api_version}
             proposed = _addressed(kind, namespace, edit(before))
             _check_identity(kind, before["metadata"], proposed["metadata"])
             proposed = await self._admission.admit(kind, proposed, before, writer)

@@ -11,7 +11,7 @@ import aiohttp
 import msgspec
 from aiohttp import web
 
-from tpuctl.sandbox.apiserver import kinds, kubelets, lifecycle, ownership, patches
+from tpuctl.sandbox.apiserver import kinds, kubelets, lifecycle, ownership, patches, protobuf
 from tpuctl.sandbox.apiserver.admission import Admission
 from tpuctl.sandbox.apiserver.discovery import discover
 from tpuctl.sandbox.apiserver.gate import Gate
@@ -213,9 +213,9 @@ def _writer(request: web.Request, target: _Target, applied: Object | None = None
 
 
 async def _body(request: web.Request) -> Any:
-    if "protobuf" in request.content_type:
-        raise StatusError(415, "the sandbox reads only JSON and YAML: use kubectl apply -f")
     body = await request.read()
+    if "protobuf" in request.content_type:
+        return protobuf.decode(body)
     decode = msgspec.json.decode if body.lstrip()[:1] in (b"{", b"[") else msgspec.yaml.decode
     try:
         return decode(body)
