@@ -12,13 +12,11 @@ import platformdirs
 _KUBERNETES = ("kubernetes-server 1.34.*", "kubernetes-client 1.34.*", "etcd")
 _PACKAGES = {
     "kube-apiserver": ("kubernetes", _KUBERNETES),
-    "kube-controller-manager": ("kubernetes", _KUBERNETES),
     "kubectl": ("kubernetes", _KUBERNETES),
     "etcd": ("kubernetes", _KUBERNETES),
-    "gcloud": ("gcloud", ("google-cloud-sdk",)),
-    "promtool": ("prometheus", ("prometheus",)),
+    "gcloud": ("gcloud", ("google-cloud-sdk >=588",)),
+    "prometheus": ("prometheus", ("prometheus",)),
 }
-# Read now: tests later replace the environment, the home directory and proxies included.
 _ASSETS = os.environ.get("KUBEBUILDER_ASSETS")
 _CACHE = platformdirs.user_cache_path("tpuctl-tests")
 
@@ -29,11 +27,12 @@ class ToolMissingError(Exception):
 
 @functools.cache
 def find_tool(name: str) -> Path:
+    """PATH is trusted only for what conda-forge lacks (promtool): its gcloud or etcd may be years old."""
+    if found := shutil.which(name, path=(_ASSETS or "") if name in _PACKAGES else None):
+        return Path(found).absolute()
+    if name not in _PACKAGES:
+        raise ToolMissingError(f"{name} is not on PATH")
     group, specs = _PACKAGES[name]
-    # A stray etcd or kube-apiserver on PATH may be of any version; the other programs may be too.
-    search = _ASSETS if group == "kubernetes" else os.environ["PATH"]
-    if found := shutil.which(name, path=search or ""):
-        return Path(found)
     prefix = _CACHE / group
     _CACHE.mkdir(parents=True, exist_ok=True)
     with filelock.FileLock(_CACHE / f"{group}.lock"):
@@ -49,6 +48,6 @@ def find_tool(name: str) -> Path:
 async def _install(specs, prefix):
     import rattler
 
-    platform = rattler.VirtualPackage.detect()
-    records = await rattler.solve(["conda-forge"], specs, virtual_packages=platform)
+    machine = rattler.VirtualPackage.detect()
+    records = await rattler.solve(["conda-forge"], specs, virtual_packages=machine)
     await rattler.install(records, prefix, show_progress=False)
