@@ -5,9 +5,7 @@ import json
 import secrets
 import socket
 import subprocess
-import tempfile
 from contextlib import ExitStack
-from pathlib import Path
 
 import urllib3
 from aiohttp import web
@@ -18,6 +16,7 @@ from tests.harness.tools import find_tool
 from tpuctl.sandbox.environment import write_kubeconfig
 from tpuctl.sandbox.pki import Authority
 from tpuctl.sandbox.serving import LOOPBACK, listening
+from tpuctl.sandbox.workspace import Workspace
 
 # The server looks after these itself.
 _NOT_RESET = (b"/registry/apiregistration.k8s.io/", b"/registry/ranges/", b"/registry/masterleases/")
@@ -26,7 +25,9 @@ _NOT_RESET = (b"/registry/apiregistration.k8s.io/", b"/registry/ranges/", b"/reg
 class ControlPlane:
     def __init__(self):
         self._stack = ExitStack()
-        self.directory = Path(self._stack.enter_context(tempfile.TemporaryDirectory(prefix="cp-")))
+        self._workspace = self._stack.enter_context(Workspace())
+        self.directory = self._workspace.directory
+        self._process_group = 0
         self.authority = Authority()
         self.token, self._login_prefix = secrets.token_hex(), secrets.token_hex()
         self._etcd, self._peer, self._port = _free_ports(3)
@@ -137,7 +138,16 @@ class ControlPlane:
     def _spawn(self, name, flags):
         argv = [find_tool(name), *(f"--{flag}={value}" for flag, value in flags.items())]
         with (self.directory / f"{name}.log").open("a") as log:
-            process = subprocess.Popen(argv, cwd=self.directory, env={"GOGC": "400"}, stdout=log, stderr=log)
+            process = subprocess.Popen(
+                argv,
+                cwd=self.directory,
+                env={"GOGC": "400"},
+                stdout=log,
+                stderr=log,
+                process_group=self._process_group,
+            )
+        self._process_group = self._process_group or process.pid
+        self._workspace.kill_at_exit(-self._process_group)  # even if the test run is killed
         self._stack.callback(process.wait)
         self._stack.callback(process.kill)
         return process
@@ -154,6 +164,7 @@ class ControlPlane:
             ],
         }
         (self.directory / "egress.json").write_text(json.dumps(egress))
+        (self.directory / "ca.pem").write_bytes(self.authority.ca_pem)
         (self.directory / "server.pem").write_bytes(self.authority.issue())
         (self.directory / "tokens.csv").write_text(f"{self.token},admin,admin,system:masters\n")
 
@@ -187,6 +198,7 @@ class ControlPlane:
             "service-account-key-file": "server.pem",
             "service-account-signing-key-file": "server.pem",
             "service-account-issuer": "https://kubernetes.default.svc",
+            "client-ca-file": "ca.pem",
             "token-auth-file": "tokens.csv",
             "authentication-token-webhook-config-file": "logins",
             "authentication-token-webhook-version": "v1",

@@ -29,7 +29,7 @@ class Sandbox(Server):
         super().__init__(env)
         self.backend, self.apiserver = backend, apiserver
 
-    def fault(self, name, *pairs, **arguments):
+    def fault(self, name, /, *pairs, **arguments):
         pairs += tuple(f"{key}={value}" for key, value in arguments.items())
         return self.run("sandbox", "fault", name, *pairs, check=True).out.strip()
 

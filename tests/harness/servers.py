@@ -95,13 +95,14 @@ class Hosted(Server):
 
     def __init__(self, env, internal_kubeconfig, requests, faults):
         super().__init__(env)
+        self.authority = _authority()
         self.requests, self._internal, self._faults = requests, internal_kubeconfig, faults
 
     @functools.cached_property
     def kube(self):
         return _client(self._internal)
 
-    def fault(self, name, **arguments):
+    def fault(self, name, /, **arguments):
         return self._faults[name].apply({key: str(value) for key, value in arguments.items()})
 
 
@@ -164,7 +165,7 @@ class RealServer(Server):
     """A real kube-apiserver, as its administrator."""
 
     def __init__(self, env, plane, context="real"):
-        self._plane = plane
+        self._plane, self.authority = plane, plane.authority
         self.stop, self.start, self.reset = plane.stop, plane.start, plane.reset
         super().__init__(env | {"KUBECONFIG": str(plane.kubeconfig("admin", context))})
 

@@ -77,6 +77,10 @@ def find() -> Path | None:
 
 
 def stop(directory: Path) -> None:
+    if not (directory / DAEMON_LOG).exists():
+        raise errors.UsageError(
+            "This sandbox belongs to `sandbox run`.", fix="It ends when its command does."
+        )
     _ask(directory, "POST", "/stop")
     deadline = Deadline(_STOP_SECONDS)
     while directory.exists():

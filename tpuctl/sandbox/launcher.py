@@ -4,6 +4,7 @@ import asyncio
 import os
 import secrets
 from collections.abc import AsyncIterator, Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 
@@ -25,13 +26,16 @@ from tpuctl.sandbox.pki import Authority
 from tpuctl.sandbox.serving import listening, streaming_client
 
 _USER = "sandbox-user"
+_THREADS = 64
 
 
 @asynccontextmanager
 async def running(
-    options: SandboxOptions, directory: Path, on_stop: Callable[[], None]
+    options: SandboxOptions, directory: Path, on_stop: Callable[[], None] = lambda: None
 ) -> AsyncIterator[dict[str, str]]:
     """Yields the sandbox's variables. `on_stop` is called when `sandbox down` asks it to end."""
+    # The default pool is a few threads, which slow node pools would keep from everything else.
+    asyncio.get_running_loop().set_default_executor(ThreadPoolExecutor(_THREADS))
     token, internal_token = secrets.token_hex(), secrets.token_hex()
     authority = Authority()
     gate = Gate({token: _USER, internal_token: INTERNAL_USER})

@@ -34,7 +34,7 @@ async def _run(options: SandboxOptions, command: Sequence[str], workspace: Works
             with suppress(ProcessLookupError):
                 os.kill(target, number)
 
-    async with running(options, workspace.directory, lambda: send(signal.SIGHUP)) as variables:
+    async with running(options, workspace.directory) as variables:
         path = [str(environment.write_launcher(workspace.directory)), *os.get_exec_path()]
         env = environment.without_foreign(os.environ) | variables | {"PATH": os.pathsep.join(path)}
         for number in _FORWARDED:
