@@ -34,6 +34,8 @@ def partition_state(shape: object) -> str:
 
 HEALTHY = "HEALTHY"
 DEGRADED = "DEGRADED"
+UNHEALTHY = "UNHEALTHY"
+INCOMPLETE = "INCOMPLETE"
 UNSET = "UNSET"
 
 # Workloads
@@ -72,4 +74,11 @@ DEFAULT_CLASS_NON_DAEMONSET = _GKE + "default-compute-class-non-daemonset"
 
 # What tpuctl made. Stored in users' clusters, so these never change.
 MANAGED = "tpuctl.dev/managed"
+SUBMISSION = "tpuctl.dev/submission"
+SCRIPT_OF = "tpuctl.dev/script-of"
 MANAGED_LABELS = {MANAGED: "true"}
+PART = "tpuctl.dev/part"
+CHOSEN_SIZES = "tpuctl.dev/chosen-sizes"
+CONFIG_DIGEST = "tpuctl.dev/config-digest"
+PREVIOUS = "tpuctl.dev/previous"
+SPARE_CUBES = "tpuctl.dev/spare-cubes"
