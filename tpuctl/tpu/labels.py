@@ -71,6 +71,28 @@ IN_USE_CONDITION = "KueueAcInUse"
 COMPUTE_CLASS = _GKE + "compute-class"
 DEFAULT_CLASS = _GKE + "default-compute-class"
 DEFAULT_CLASS_NON_DAEMONSET = _GKE + "default-compute-class-non-daemonset"
+CLASS_RULE_INDEX = "ccc_priority_index"
+MACHINE_FAMILY = _GKE + "machine-family"
+INSTANCE_TYPE = "node.kubernetes.io/instance-type"
+SPOT = _GKE + "gke-spot"
+GPU_TYPE = _GKE + "gke-accelerator"
+# GKE rejects a pod that selects one of these beside a class. The class has a field for each.
+CLASS_FIELD_OF_SELECTOR = {
+    MACHINE_FAMILY: "machineFamily",
+    _GKE + "machine-type": "machineType",
+    INSTANCE_TYPE: "machineType",
+    SPOT: "spot",
+    GPU_TYPE: "gpu.type",
+    _GKE + "gke-gpu-driver-version": "gpu.driverVersion",
+    RESERVATION_NAME: "reservations.specific[].name",
+    _GKE + "reservation-project": "reservations.specific[].project",
+    _GKE + "reservation-affinity": "reservations.affinity",
+    _GKE + "gke-ephemeral-storage-local-ssd": "storage.localSSDCount",
+    _GKE + "gke-boot-disk": "storage.bootDiskType",
+    _GKE + "gke-boot-disk-size": "storage.bootDiskSize",
+    _GKE + "gke-node-pool-group-name": "nodePoolGroup.name",
+    _GKE + "gke-workload-type": "nodePoolConfig.workloadType",
+}
 
 # What tpuctl made. Stored in users' clusters, so these never change.
 MANAGED = "tpuctl.dev/managed"
