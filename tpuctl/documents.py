@@ -122,6 +122,18 @@ def read_file(path: str, *, limit: int = MAX_BYTES) -> bytes:
     return content
 
 
+def read_text(path: str, *, limit: int = MAX_BYTES) -> str:
+    """A user's text file, without its byte order mark and with Unix line ends."""
+    content = read_file(path, limit=limit)
+    try:
+        text = content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+    except UnicodeDecodeError:
+        text = "\0"
+    if "\0" in text:
+        raise UsageError(f"{path} is not UTF-8 text.", fix="Save it as UTF-8.")
+    return re.sub(r"\r\n?", "\n", text)
+
+
 def read_documents(path: str) -> list[Document]:
     return parse_documents(read_file(path), "<stdin>" if path == "-" else path)
 

@@ -10,6 +10,8 @@ from tpuctl.tpu.topology import Topology, topology_or_none
 Path = tuple[str | int, ...]
 
 JOB_KINDS = ("JobSet", "Job", "LeaderWorkerSet", "RayJob", "RayCluster")
+MAX_POD_SETS = 10
+"""In one Kueue Workload, as of v0.18."""
 
 
 class PodGroup(NamedTuple):
