@@ -9,6 +9,7 @@ from tpuctl.cluster.nodes import read_fleet
 from tpuctl.cluster.slices import Slice, SliceUse, join_slices
 from tpuctl.cluster.workloads import Workload
 from tpuctl.concurrency import start
+from tpuctl.errors import ApiMissing
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.tpu.fleet import Fleet
@@ -26,10 +27,16 @@ class Holder(msgspec.Struct, frozen=True):
 
 
 class Occupancy:
-    def __init__(self, fleet: Fleet, workloads: Iterable[Workload], slices: Iterable[Slice]) -> None:
+    def __init__(self, fleet: Fleet, workloads: Iterable[Workload] | None, slices: Iterable[Slice]) -> None:
+        """Without `workloads` (Kueue's API is not served), no Slice is idle for lack of an owner."""
         self.fleet = fleet
-        self.workloads = list(workloads)
-        self.slices: list[SliceUse] = join_slices(slices, self.workloads)
+        self.workloads = list(workloads or ())
+        self.slices: list[SliceUse] = join_slices(slices, self.workloads, complete=workloads is not None)
+
+    @cached_property
+    def wired(self) -> dict[str, SliceUse]:
+        """The Slice over each node, idle ones too."""
+        return {host.name: item for item in self.slices for host in item.slice.hosts(self.fleet)}
 
     @cached_property
     def holders(self) -> dict[str, Holder]:
@@ -40,21 +47,29 @@ class Occupancy:
         held: dict[str, Holder] = {}
         for item in self.slices:
             if item.use != "idle" or (item.slice.metadata.deletion_timestamp and item.slice.stuck):
-                holder = _holder(item.workload) if item.workload else Holder("Slice", item.slice.name)
+                holder = holder_of(item.workload) if item.workload else Holder("Slice", item.slice.name)
                 held |= {host.name: holder for host in item.slice.hosts(self.fleet)}
         for workload in self.workloads:
-            held |= dict.fromkeys(workload.nodes, _holder(workload))
+            held |= dict.fromkeys(workload.nodes, holder_of(workload))
         return held
 
 
-def _holder(workload: Workload) -> Holder:
+def holder_of(workload: Workload) -> Holder:
     owner = workload.owner
     kind, name = (owner.kind, owner.name) if owner else ("Workload", workload.name)
     return Holder(kind, name, workload.namespace)
 
 
+def served_workloads(kube: Kube) -> list[Workload] | None:
+    """None where the API is not served: an older Kueue may still be running jobs there."""
+    try:
+        return kube.list(resources.WORKLOAD, into=Workload)
+    except ApiMissing:
+        return None
+
+
 def read_occupancy(kube: Kube) -> Occupancy:
-    """Needs cluster-wide read rights. Where Kueue or the Slice API is absent, nothing holds nodes by it."""
-    workloads = start(kube.list_if_installed, resources.WORKLOAD, into=Workload)
+    """Needs cluster-wide read rights. Works where Kueue or the Slice API is absent."""
+    workloads = start(served_workloads, kube)
     slices = start(kube.list_if_installed, resources.SLICE, into=Slice)
     return Occupancy(read_fleet(kube), workloads.result(), slices.result())

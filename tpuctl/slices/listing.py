@@ -9,10 +9,11 @@ import msgspec
 
 from tpuctl.clock import Deadline
 from tpuctl.cluster.nodes import TPU_NODES, Node, fleet_of
+from tpuctl.cluster.occupancy import served_workloads
 from tpuctl.cluster.slices import Slice, SliceUse, Use, join_slices
 from tpuctl.cluster.workloads import Workload
 from tpuctl.concurrency import start
-from tpuctl.errors import NotFound
+from tpuctl.errors import Forbidden, NotFound
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.watch import Watcher
@@ -107,10 +108,11 @@ def row_of(found: SliceUse) -> SliceRow:
 
 def read_workloads(session: Session) -> tuple[list[Workload], bool]:
     """Every Workload that the caller may see, and whether that is all of them."""
-    everywhere = session.kube.list_if_allowed(resources.WORKLOAD, into=Workload)
-    if everywhere is not None:
-        return everywhere, True
-    return session.kube.list_if_allowed(resources.WORKLOAD, session.namespace, into=Workload) or [], False
+    try:
+        everywhere = served_workloads(session.kube)
+    except Forbidden:
+        return session.kube.list_if_allowed(resources.WORKLOAD, session.namespace, into=Workload) or [], False
+    return everywhere or [], everywhere is not None
 
 
 def read_uses(session: Session) -> list[SliceUse]:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from tpuctl.tpu import labels
-from tpuctl.tpu.fleet import Fleet, Partition
+from tpuctl.tpu.fleet import Fleet, Host, Partition
 from tpuctl.tpu.scheduling import TPU_TOLERATION, NodeRules
 from tpuctl.tpu.topology import CHIPS_PER_HOST, PARTITION_SHAPES, Topology
 
@@ -63,6 +63,20 @@ class BlockSurvey:
         return len(self.free) + len(self.busy)
 
 
+def host_obstacle(host: Host, request: Request) -> Obstacle | None:
+    if not host.ready:
+        return Obstacle("not-ready", host.name, "is not Ready")
+    if host.cordoned:
+        return Obstacle("cordoned", host.name, "is cordoned")
+    if host.chips < CHIPS_PER_HOST:
+        return Obstacle("chips", host.name, f"offers {host.chips} of {CHIPS_PER_HOST} chips")
+    if taint := request.rules.untolerated(host.taints):
+        return Obstacle("taint", host.name, f"has the taint {taint}")
+    if missing := [key for key in request.levels if key not in host.labels]:
+        return Obstacle("label", host.name, f"lacks the label {min(missing)}")
+    return None
+
+
 def obstacle(partition: Partition, request: Request) -> Obstacle | None:
     if len(partition.hosts) < partition.shape.hosts:
         return Obstacle("incomplete", None, f"has {len(partition.hosts)} of {partition.shape.hosts} nodes")
@@ -72,16 +86,8 @@ def obstacle(partition: Partition, request: Request) -> Obstacle | None:
     judges_health = state_key in request.rules.keys
     # Every node carries the partition's state, so look first for the one that causes it.
     for host in partition.hosts:
-        if not host.ready:
-            return Obstacle("not-ready", host.name, "is not Ready")
-        if host.cordoned:
-            return Obstacle("cordoned", host.name, "is cordoned")
-        if host.chips < CHIPS_PER_HOST:
-            return Obstacle("chips", host.name, f"offers {host.chips} of {CHIPS_PER_HOST} chips")
-        if taint := request.rules.untolerated(host.taints):
-            return Obstacle("taint", host.name, f"has the taint {taint}")
-        if missing := next((key for key in request.levels if key not in host.labels), None):
-            return Obstacle("label", host.name, f"lacks the label {missing}")
+        if found := host_obstacle(host, request):
+            return found
     for host in partition.hosts:
         state = host.labels.get(state_key, labels.UNSET)
         selected = request.rules.selects(host.labels)

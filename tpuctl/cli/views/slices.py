@@ -7,23 +7,25 @@ from fractions import Fraction
 from typing import TYPE_CHECKING
 
 from tpuctl.cli.layout import fields, hanging, table
-from tpuctl.cli.terminal import Line, Span
-from tpuctl.clock import age
+from tpuctl.cli.terminal import Line, Span, plain
+from tpuctl.clock import age, format_duration
 
 if TYPE_CHECKING:
     from tpuctl.slices.listing import SliceDetail, SliceRow
+    from tpuctl.slices.timeline import Entry
 
 _STATE_STYLES = {"ACTIVE": "green", "FAILED": "bold red", "SliceCreationFailed": "bold red"}
 _USE_STYLES = {"idle": "cyan", "hand-made": "magenta"}
 _MOST_PROBLEMS = 5
+_DETAIL_INDENT = 28
 
 
 def _state(row: SliceRow) -> Span:
-    return (f"{row.state} (stuck)", "bold red") if row.stuck else (row.state, state_style(row.state))
-
-
-def state_style(state: str) -> str:
-    return _STATE_STYLES.get(state, "yellow")
+    return (
+        (f"{row.state} (stuck)", "bold red")
+        if row.stuck
+        else (row.state, _STATE_STYLES.get(row.state, "yellow"))
+    )
 
 
 def _cubes(row: SliceRow) -> str | None:
@@ -90,4 +92,26 @@ def slice_detail(detail: SliceDetail, width: int | None) -> list[Line]:
     if detail.conditions:
         rows = [(item.type, item.status, item.reason, age(item.since)) for item in detail.conditions]
         lines += ["", *table(("CONDITION", "STATUS", "REASON", "FOR"), rows, width)]
+    return lines
+
+
+def timeline(entries: Sequence[Entry], width: int | None) -> list[Line]:
+    """Fixed columns, since the lines of a live trace are printed one at a time."""
+    lines: list[Line] = []
+    for entry in entries:
+        took = "" if entry.took_seconds is None else f"+{format_duration(entry.took_seconds)}"
+        style = "bold red" if entry.problem else _STATE_STYLES.get(entry.event, "")
+        head: list[Span] = [
+            (f"{entry.time.astimezone():%b %d %H:%M:%S} {took:>7} ", "dim"),
+            ("! " if entry.problem else "  ", style),
+            (f"{entry.event:14} ", style),
+            (entry.name if entry.kind == "Slice" else entry.kind.lower(), "bold"),
+            (f" {entry.name}" if entry.kind == "Node" else "", ""),
+        ]
+        if not entry.detail:
+            lines.append(head)
+        elif width is None or len(plain(head)) + 2 + len(entry.detail) <= width:
+            lines.append([*head, (f": {' '.join(entry.detail.split())}", "")])
+        else:
+            lines += [head, *hanging((" " * _DETAIL_INDENT, ""), entry.detail, width)]
     return lines
