@@ -1,11 +1,12 @@
 """The sandbox's cluster on a bare API server, driven with plain manifests and no tpuctl command."""
 
 import copy
+import logging
 from contextlib import asynccontextmanager, contextmanager
 
 import yaml
 
-from tests.harness import background, recordings
+from tests.harness import background, recordings, servers
 from tests.harness.background import eventually
 from tpuctl.errors import TpuctlError
 from tpuctl.kube import resources
@@ -20,10 +21,11 @@ REUSE_FLAGS = (*SLICE_FLAGS, "--reuse-slices=true", "--add-preferred-node-affini
 
 
 @contextmanager
-def bench(server, authority, **options):
+def bench(server, authority=None, **options):
     @asynccontextmanager
     async def running():
-        cluster = Cluster(server.kube, SandboxOptions(**{"slice_seconds": 0} | options), authority)
+        settings = SandboxOptions(**{"slice_seconds": 0} | options)
+        cluster = Cluster(server.kube, settings, authority or servers._authority())
         await cluster.start()
         try:
             yield cluster
@@ -34,12 +36,26 @@ def bench(server, authority, **options):
         yield Bench(server, cluster)
 
 
+@contextmanager
+def bare_bench(lab, backend, **options):
+    with (
+        lab.apiserver() if backend == "real" else lab.small_server() as server,
+        bench(server, **options) as made,
+    ):
+        yield made
+
+
 class Bench:
     def __init__(self, server, cluster):
         self.server, self.kube, self.cluster = server, server.kube, cluster
 
     def fault(self, fault, /, **arguments):
         return self.cluster.faults[fault].apply(arguments)
+
+    def clear_staging(self):
+        """Like `repair`, but leaves the nodes as they are."""
+        with self.cluster.loop.paused():
+            self.cluster.staging.clear()
 
     def add_cubes(self, count):
         block = layout.blocks(self.cluster.options)[0]
@@ -51,7 +67,7 @@ class Bench:
             try:
                 return self.kube.apply(manifest)
             except TpuctlError as error:
-                print(error.message, error.detail)
+                logging.warning("%s %s", error.message, error.detail)
                 return None
 
         return [eventually(lambda each=each: accepted(each), 30) for each in manifests]
@@ -98,7 +114,11 @@ class Bench:
 
     def workloads(self, job):
         everything = self.list(resources.WORKLOAD)
-        return [each for each in everything if each["metadata"]["ownerReferences"][0]["name"] == job]
+        return [
+            each
+            for each in everything
+            if job in (o["name"] for o in each["metadata"].get("ownerReferences", ()))
+        ]
 
     def wait(self, resource, name, **wanted):
         """Until each named condition has that status, that reason, or that text in its message."""

@@ -50,13 +50,13 @@ class Cluster:
         self.store = Store(kube)
         self.loop = Loop(self.store)
         self.nodes = Nodes(self.store)
-        self._staging = Staging()
-        self.addons = Addons(self.store, self._staging)
+        self.staging = Staging()
+        self.addons = Addons(self.store, self.staging)
         self.slice_check = SliceCheck(self.store, self.addons)
         self.kubelet = Kubelet(self.store, self.addons, every_node=not options.real_controllers)
         self.kubelet_routes = [log_route(self.store, self.kubelet)]
         self.on_start: list[Callable[[], None]] = []
-        self.faults = Mishaps(self.store, self.loop, self.nodes, self._staging).faults()
+        self.faults = Mishaps(self.store, self.loop, self.nodes, self.staging).faults()
         self._webhooks = Webhooks(self.store, self.addons, authority)
         self._stack = AsyncExitStack()
 
@@ -90,7 +90,7 @@ class Cluster:
         nodes = [self.nodes.tpu_host(name, block, sub_block, host, hosts) for host in range(hosts)]
         for node in nodes:
             node["metadata"]["labels"] |= labels
-            if self._staging.no_sub_slices:
+            if self.staging.no_sub_slices:
                 without_sub_slices(node)
         self.nodes.add(nodes)
 
@@ -103,7 +103,7 @@ class Cluster:
         return any(members & partitions.names(each["spec"]) for each in slices if is_wired(each))
 
     def _assemble(self) -> None:
-        slices = SliceHardware(self.store, self._staging, self.options.slice_seconds)
+        slices = SliceHardware(self.store, self.staging, self.options.slice_seconds)
         self.loop.add(self.store.sync_watches, self.nodes.adopt, slices.reconcile)
         if self.options.real_controllers:
             self.loop.add(Heartbeats(self.store).reconcile)

@@ -117,6 +117,12 @@ def _restarts(pod: Obj, run: Run) -> bool:
     return wanted and not is_deleting(pod)
 
 
+def previous_run(pod: Obj, history: list[Run]) -> Run | None:
+    """While a container waits to restart, its last run already counts as the previous one."""
+    ended = history if history and history[-1].is_over and _restarts(pod, history[-1]) else history[:-1]
+    return ended[-1] if ended else None
+
+
 def _terminated(run: Run) -> Obj:
     return {
         "terminated": {
@@ -131,7 +137,7 @@ def _terminated(run: Run) -> Obj:
 def _status(pod: Obj, container: Obj, history: list[Run]) -> Obj:
     image = container.get("image", "")
     running = bool(history) and not history[-1].is_over
-    ended = history[:-1]
+    previous = previous_run(pod, history)
     if not history:
         message = f'Back-off pulling image "{image}"'
         state: Obj = {"waiting": {"reason": "ImagePullBackOff", "message": message}}
@@ -139,7 +145,7 @@ def _status(pod: Obj, container: Obj, history: list[Run]) -> Obj:
         state = {"running": {"startedAt": stamp(history[-1].started)}}
     elif _restarts(pod, history[-1]):
         message = f"back-off restarting failed container={container['name']}"
-        state, ended = {"waiting": {"reason": "CrashLoopBackOff", "message": message}}, history
+        state = {"waiting": {"reason": "CrashLoopBackOff", "message": message}}
     else:
         state = _terminated(history[-1])
     return {
@@ -150,7 +156,7 @@ def _status(pod: Obj, container: Obj, history: list[Run]) -> Obj:
         "started": running,
         "restartCount": max(len(history) - 1, 0),
         "state": state,
-        "lastState": _terminated(ended[-1]) if ended else {},
+        "lastState": _terminated(previous) if previous else {},
     }
 
 

@@ -9,7 +9,7 @@ from itertools import islice, takewhile
 
 from aiohttp import web
 
-from tpuctl.sandbox.cluster.kubelet import Kubelet
+from tpuctl.sandbox.cluster.kubelet import Kubelet, previous_run
 from tpuctl.sandbox.cluster.objects import Obj
 from tpuctl.sandbox.cluster.runs import Run
 from tpuctl.sandbox.cluster.store import Store
@@ -27,8 +27,8 @@ def requested_pod(store: Store, request: web.Request) -> Obj:
 
 def log_route(store: Store, kubelet: Kubelet) -> web.RouteDef:
     async def serve(request: web.Request) -> web.StreamResponse:
-        runs = kubelet.runs(requested_pod(store, request), request.match_info["container"])
-        run = _chosen_run(request, runs)
+        pod = requested_pod(store, request)
+        run = _chosen_run(request, pod, kubelet.runs(pod, request.match_info["container"]))
         response = web.StreamResponse(headers={"Content-Type": "text/plain"})
         await response.prepare(request)
         with contextlib.suppress(ConnectionError):
@@ -42,15 +42,15 @@ def _is_set(request: web.Request, option: str) -> bool:
     return request.query.get(option, "").lower() in ("true", "1")
 
 
-def _chosen_run(request: web.Request, runs: list[Run]) -> Run:
+def _chosen_run(request: web.Request, pod: Obj, runs: list[Run]) -> Run:
     subject = 'container "{container}" in pod "{pod}"'.format_map(request.match_info)
     if not runs:
         raise web.HTTPBadRequest(text=f"{subject} is waiting to start")
     if not _is_set(request, "previous"):
         return runs[-1]
-    if len(runs) < 2:
-        raise web.HTTPBadRequest(text=f"previous terminated {subject} not found")
-    return runs[-1] if runs[-1].is_over else runs[-2]
+    if previous := previous_run(pod, runs):
+        return previous
+    raise web.HTTPBadRequest(text=f"previous terminated {subject} not found")
 
 
 def _since(request: web.Request) -> float:

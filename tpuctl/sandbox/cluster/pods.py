@@ -3,6 +3,7 @@
 import secrets
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from functools import cache
 
 from tpuctl.documents import dig
 from tpuctl.sandbox.cluster.kueue.workload import (
@@ -54,15 +55,16 @@ def pod_from(template: Obj, owner: Obj, name: str, extra_labels: dict[str, str])
 
 def create_pods(store: Store, owner: Obj, ranked: Iterable[tuple[int, Obj]]) -> None:
     """Pods that Kueue placed are born on their node, which saves two requests for each."""
-    hosts: dict[str, list[str]] = {}
+
+    @cache
+    def hosts(name: str) -> dict[str, list[str]]:
+        workload = store.get("Workload", name, namespace_of(owner))
+        return assigned_hosts(workload) if workload else {}
+
     pods = []
     for rank, pod in ranked:
-        pod_set = labels_of(pod).get(POD_SET_LABEL, "")
-        if pod_set not in hosts:
-            name = annotations_of(pod).get(WORKLOAD_ANNOTATION, "")
-            workload = store.get("Workload", name, namespace_of(pod)) if name else None
-            hosts[pod_set] = assigned_hosts(workload).get(pod_set, []) if workload else []
-        if placed := hosts[pod_set]:
+        workload = annotations_of(pod).get(WORKLOAD_ANNOTATION, "")
+        if placed := hosts(workload).get(labels_of(pod).get(POD_SET_LABEL, "")):
             _pin(pod["spec"], placed[rank % len(placed)])
         pods.append(pod)
     store.create_for(owner, pods)

@@ -67,6 +67,9 @@ def place(request: Request, topology: Obj, nodes: list[Obj], used: Callable[[str
             reasons = ", ".join(sorted(f"{reason}: {count}" for reason, count in excluded.items()))
             message += f". Total nodes: {len(nodes)}; excluded: {reasons}"
         raise DoesNotFit(message, for_now=True)
+    if not request.required:  # Kueue then fills the fullest nodes first
+        gaps = sorted(root.at(request.unit), key=lambda domain: (-domain.score, domain.units))
+        return [host for gap in gaps for host in _take([gap], gap.units, request)][: request.count]
     return _take([domain for domain in candidates if domain.units >= needed], needed, request)
 
 
