@@ -136,18 +136,16 @@ def submit(
         if given.keys() - _WITH_FILES:
             fix = "Put the rest in the file; -f takes --topology, --queue and --priority."
             raise UsageError("A name, a command or a job option was given together with -f.", fix=fix)
-        manifests, find_queue = _from_files(run, given)
+        manifests, queueless = _from_files(run, given)
     else:
         job = _from_options(run, given, token)
         suffix = "" if dry_run else f"-{token[:5]}"
-        manifests, find_queue = (
-            build_manifests(job, settings.namespace, script_suffix=suffix),
-            not settings.queue,
-        )
+        manifests = build_manifests(job, settings.namespace, script_suffix=suffix)
+        queueless = [] if settings.queue else manifests[-1:]
     if dry_run:
         run.out.manifests(manifests)
         return 0
-    return _submit(run, manifests, token, find_queue, given)
+    return _submit(run, manifests, token, queueless, given)
 
 
 def _from_options(run: Invocation, given: dict[str, Any], token: str) -> request.JobRequest:
@@ -172,7 +170,7 @@ def _from_options(run: Invocation, given: dict[str, Any], token: str) -> request
     return job
 
 
-def _from_files(run: Invocation, given: dict[str, Any]) -> tuple[list[Manifest], bool]:
+def _from_files(run: Invocation, given: dict[str, Any]) -> tuple[list[Manifest], list[Manifest]]:
     from tpuctl.jobs.files import FileRequest, prepare_files
 
     prepared = prepare_files(
@@ -191,16 +189,16 @@ def _from_files(run: Invocation, given: dict[str, Any]) -> tuple[list[Manifest],
     if errors and not (prepared.well_formed and "skip_checks" in given):
         message = f"Nothing was submitted: lint found {counted(errors, 'error')}."
         raise TpuctlError(message, fix="Correct the file as shown above.")
-    return prepared.manifests, prepared.find_queue
+    return prepared.manifests, prepared.queueless
 
 
 def _submit(
-    run: Invocation, manifests: list[Manifest], token: str, find_queue: bool, given: dict[str, Any]
+    run: Invocation, manifests: list[Manifest], token: str, queueless: list[Manifest], given: dict[str, Any]
 ) -> int:
     from tpuctl.jobs.submit import Submission, submit
 
     run.on_interrupt = "The job may have been created: look with `tpuctl jobs list`."
-    submission = Submission(manifests, token, find_queue, "files" in given, "skip_checks" in given)
+    submission = Submission(manifests, token, queueless, "files" in given, "skip_checks" in given)
     outcomes = submit(run.session, submission)
     reports, code = [outcome.report for outcome in outcomes], 0
     if not run.out.structured:

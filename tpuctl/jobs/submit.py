@@ -24,8 +24,8 @@ class Submission:
     """At least one job, and its companions. They are completed in place."""
     token: str
     """Tells this submission's objects from others of the same name."""
-    find_queue: bool = False
-    """The jobs' queue label is only a default, to be replaced by the queue that the namespace has."""
+    queueless: list[Manifest]
+    """Jobs whose queue label is only a default, to be replaced by the queue that the namespace has."""
     from_file: bool = False
     skip_checks: bool = False
 
@@ -71,7 +71,7 @@ def submit(session: Session, submission: Submission) -> list[Outcome]:
     warnings = []
     for job, missing in zip(jobs, references, strict=True):
         known = facts[job["metadata"]["namespace"]]
-        if submission.find_queue:
+        if any(job is other for other in submission.queueless):
             job["metadata"]["labels"][labels.QUEUE_NAME] = preflight.choose_queue(known)
         warnings.append(_judge(job, [*preflight.check(job, known), *missing.result()], lenient, reporter))
         if avoided := preflight.avoid_hand_made_slices(job, known):
