@@ -71,7 +71,7 @@ class ControlPlane:
         background.eventually(self._custom_apis_gone)
 
     def kubeconfig(self, user, context):
-        token = self.token if user == "admin" else f"{self._login_prefix}{user}"
+        token = self.token if user == "admin" else self._login_prefix + user.encode().hex()
         path = self.directory / f"kubeconfig-{secrets.token_hex(4)}"
         return write_kubeconfig(path, self.url, self.authority.ca_pem, token, context)
 
@@ -85,6 +85,7 @@ class ControlPlane:
         async def review(request):
             asked = await request.json()
             _, known, name = asked["spec"]["token"].partition(self._login_prefix)
+            name = bytes.fromhex(name).decode()
             verdict = {"authenticated": bool(known), "user": {"username": name}}
             return web.json_response(asked | {"status": verdict})
 
