@@ -130,6 +130,12 @@ def test_a_watch_resumes_and_follows_its_selector(server, api):
     assert server.request("GET", f"{maps}?watch=1&timeoutSeconds=1").json()["type"] == "ADDED"
 
 
+def test_the_small_server_forgets_old_revisions(small_server):
+    server = small_server({"apiVersion": "v1", "kind": "Node"} | named(f"n{index}") for index in range(3000))
+    event = server.request("GET", "/api/v1/nodes?watch=1&resourceVersion=10").json()
+    assert (event["type"], event["object"]["reason"], event["object"]["code"]) == ("ERROR", "Expired", 410)
+
+
 def test_status_and_spec_are_written_apart(api):
     one = "/apis/example.com/v1/NS/widgets/one"
     created = api("POST", one.removesuffix("/one"), widget("one", {"size": 1}) | {"status": {"ok": 0}})
@@ -211,9 +217,12 @@ def test_deletion_waits_for_finalizers_and_kubelets(api):
 
 def test_a_crd_brings_its_api_and_takes_it_away(server, api):
     gadgets = "/apis/gadgets.example.com/v1/gadgets"
-    server.load([recordings.crd("gadgets.example.com/v1", "Gadget", "gadgets", "Cluster")])
+    crd = recordings.crd("gadgets.example.com/v1", "Gadget", "gadgets", "Cluster")
+    crd["spec"]["versions"].append(crd["spec"]["versions"][0] | {"name": "v2", "storage": False})
+    server.load([crd])
     gadget = {"apiVersion": "gadgets.example.com/v1", "kind": "Gadget"} | named("one")
     background.eventually(lambda: server.request("POST", gadgets, gadget).status == 201)
+    assert api("GET", gadgets.replace("v1", "v2"))["items"][0]["apiVersion"] == "gadgets.example.com/v2"
     conditions = api("GET", f"{CRDS}/gadgets.gadgets.example.com")["status"]["conditions"]
     assert ("Established", "True") in [(each["type"], each["status"]) for each in conditions]
 

@@ -12,6 +12,7 @@ from yarl import URL
 
 LOOPBACK = "127.0.0.1"
 
+_LONGEST_URL = 2**20  # as for kube-apiserver: selectors and exec commands can be long
 _REQUEST_HEADERS = ("accept", "content-type", "user-agent", "impersonate-")
 _RESPONSE_HEADERS = ("content-type", "content-encoding", "retry-after", "warning")
 
@@ -21,7 +22,13 @@ _Socket = web.WebSocketResponse | aiohttp.ClientWebSocketResponse
 @asynccontextmanager
 async def listening(application: web.Application, tls: ssl.SSLContext | None = None) -> AsyncIterator[str]:
     """Serves on a free loopback port, and yields the URL."""
-    runner = web.AppRunner(application, access_log=None, handler_cancellation=True, shutdown_timeout=0.01)
+    runner = web.AppRunner(
+        application,
+        access_log=None,
+        handler_cancellation=True,
+        shutdown_timeout=0.01,
+        max_line_size=_LONGEST_URL,
+    )
     await runner.setup()
     try:
         await web.TCPSite(runner, LOOPBACK, 0, ssl_context=tls, backlog=1024).start()

@@ -55,6 +55,8 @@ class Reading:
 
     async def watch(self) -> web.StreamResponse:
         query = self._request.query
+        if "sendInitialEvents" in query:  # the refusal makes client-go list first
+            raise StatusError(422, "sendInitialEvents is forbidden for watch")
         since = int(query.get("resourceVersion") or 0)
         seconds = int(query.get("timeoutSeconds", 0)) or None
         response = web.StreamResponse(headers={"Content-Type": "application/json"})
