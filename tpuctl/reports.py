@@ -59,4 +59,7 @@ class Reporter(Protocol):
     def status(self, text: str) -> None:
         """Say what is being waited for now. Each call replaces the last; empty text clears it."""
 
+    def spin(self, text: str) -> None:
+        """A `status` that changes too often for a log, and so shows only on a terminal."""
+
     def changed(self, change: Change) -> None: ...

@@ -182,6 +182,10 @@ class Terminal:
                 self._spinner = self._stderr.status(_styled(text))
                 self._spinner.start()
 
+    def spin(self, text: str) -> None:
+        if sys.stderr.isatty():
+            self.status(text)
+
     def error(self, error: TpuctlError) -> None:
         self.status("")
         lines: list[Line] = [[("error: ", "bold red"), (error.message, "")]]

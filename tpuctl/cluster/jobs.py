@@ -61,6 +61,14 @@ class Job:
     def queue(self) -> str | None:
         return self.object.metadata.labels.get(labels.QUEUE_NAME)
 
+    @property
+    def priority(self) -> str | None:
+        return self.object.metadata.labels.get(labels.PRIORITY_CLASS)
+
+    def command(self, verb: str) -> str:
+        """What to type to act on this job."""
+        return f"tpuctl jobs {verb} {self.name} -n {self.namespace}"
+
     @cached_property
     def groups(self) -> list[PodGroup]:
         return pod_groups(self.manifest)
@@ -68,6 +76,27 @@ class Job:
     @cached_property
     def slice_groups(self) -> list[PodGroup]:
         return slice_groups(self.manifest)
+
+    @property
+    def asks_for_slices(self) -> bool:
+        """Whether the slice controller takes it on."""
+        return any(group.asks_tpu7x for group in self.slice_groups)
+
+    @cached_property
+    def pinned_slices(self) -> set[str]:
+        """The hand-made Slices that its pods select."""
+        return {name for group in self.groups if (name := group.rules.pinned_value(labels.ACTIVE_SLICE))}
+
+    @property
+    def pod_count(self) -> int:
+        return sum(group.replicas * group.pods for group in self.groups)
+
+    def owns(self, pod: Object) -> bool:
+        """Of the pods that `pod_selector` finds, false for those of another job that had this name."""
+        key = {resources.JOBSET: labels.JOBSET_UID, resources.JOB: labels.JOB_CONTROLLER_UID}.get(
+            self.resource
+        )
+        return pod.metadata.labels.get(key or "", self.uid) == self.uid
 
     @property
     def topology(self) -> str | None:
@@ -131,7 +160,7 @@ class Job:
                 return "queued"
         elif not (workloads and all(workload.admitted for workload in workloads)):
             reserved = workloads and all(workload.reserved for workload in workloads)
-            return "forming" if reserved and self.slice_groups else "queued"
+            return "forming" if reserved and self.asks_for_slices else "queued"
         return "running" if not held and self._pods_ready() else "starting"
 
     def _outcome(self) -> State | None:
@@ -183,11 +212,13 @@ def join_jobs(
     return sorted(wanted, key=lambda job: (job.namespace, job.name))
 
 
-def read_jobs(kube: Kube, namespace: str | None) -> tuple[list[Job], list[Resource]]:
+def read_jobs(kube: Kube, namespace: str | None, selector: str = "") -> tuple[list[Job], list[Resource]]:
     """The jobs, and the kinds that the caller may not list. Nothing may be deleted on such an unknown."""
     workloads = start(kube.list, resources.WORKLOAD, namespace, into=Workload)
     lists = {
-        resource: start(kube.list_if_allowed, resource, namespace, into=JobObject, labels=top_level(resource))
+        resource: start(
+            kube.list_if_allowed, resource, namespace, into=JobObject, labels=top_level(resource, selector)
+        )
         for resource in JOB_RESOURCES
     }
     found = {resource: task.result() for resource, task in lists.items()}
@@ -237,6 +268,6 @@ def resource_named(kind: str) -> Resource:
     raise UsageError(f"{kind!r} is not a kind of job.", fix=f"Use one of: {', '.join(known)}.")
 
 
-def top_level(resource: Resource) -> str:
+def top_level(resource: Resource, selector: str = "") -> str:
     """A label selector that leaves out the Jobs made by JobSets, which can far outnumber the rest."""
-    return f"!{labels.JOBSET_NAME}" if resource == resources.JOB else ""
+    return ",".join(filter(None, (selector, f"!{labels.JOBSET_NAME}" if resource == resources.JOB else "")))

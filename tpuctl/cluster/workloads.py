@@ -75,7 +75,12 @@ class _SchedulingStats(Record, frozen=True):
     evictions: tuple[_Evictions, ...] = ()
 
 
+class _PodSetRequest(Record, frozen=True):
+    resources: dict[str, str | int] = msgspec.field(default_factory=dict)
+
+
 class WorkloadStatus(Status, frozen=True):
+    resource_requests: tuple[_PodSetRequest, ...] = ()
     scheduling_stats: _SchedulingStats = _SchedulingStats()
     admission: Admission | None = None
     admission_checks: tuple[CheckState, ...] = ()

@@ -14,20 +14,28 @@ from tpuctl.reports import counted, listed
 from tpuctl.tpu import labels
 from tpuctl.tpu.fit import Request
 from tpuctl.tpu.fleet import Fleet
-from tpuctl.tpu.scheduling import NodeRules
+from tpuctl.tpu.scheduling import NodeRules, expression_holds
 from tpuctl.tpu.topology import CUBE
 from tpuctl.tpu.workloads import PodGroup, pod_groups, slice_groups
 
 _RUNNING = ("", "None")
 
 
-def blockers(manifest: Manifest, namespace: str, queues: Queues, fleet: Fleet | None = None) -> list[Reason]:
+def blockers(
+    manifest: Manifest,
+    namespace: str,
+    queues: Queues,
+    fleet: Fleet | None = None,
+    namespace_labels: dict[str, str] | None = None,
+) -> list[Reason]:
     """Everything in the way, in the order in which Kueue would meet it."""
     marks = dig(manifest, "metadata", "labels", default={})
     if not (name := marks.get(labels.QUEUE_NAME)):
         return []
     found = [*_priority(marks.get(labels.PRIORITY_CLASS), queues), *_queue(name, namespace, queues)]
     if queue := queues.behind(name):
+        if not _admits(queue.spec.namespace_selector, namespace_labels):
+            found.append(namespace_refused(queue.name, namespace))
         found += _resources(manifest, queue)
         found += _slicing(manifest, queue, queues)
         found += _quota(manifest, queue)
@@ -41,17 +49,28 @@ def blockers(manifest: Manifest, namespace: str, queues: Queues, fleet: Fleet | 
 
 def request_of(manifest: Manifest, group: PodGroup, flavor: Flavor | None = None) -> Request:
     """What Kueue has to place for one pod set. The flavor adds its own labels and tolerations."""
-    rules = group.rules
-    # Admission adds this selector, and only an active Slice puts the label on nodes.
-    selector = {key: value for key, value in rules.selector.items() if key != labels.ACTIVE_TOPOLOGY}
+    # Both labels are on a node only while a Slice is, so they say nothing of an idle fleet.
+    rules = without_label(without_label(group.rules, labels.ACTIVE_TOPOLOGY), labels.ACTIVE_SLICE)
     if flavor:
-        rules = NodeRules(
-            flavor.spec.node_labels | selector, rules.terms, [*rules.tolerations, *flavor.spec.tolerations]
-        )
-    else:
-        rules = rules._replace(selector=selector)
-    apart = manifest.get("kind") == "LeaderWorkerSet"
-    return Request(group.topology or CUBE, group.replicas, across_blocks=apart, rules=rules)
+        tolerations = [*rules.tolerations, *flavor.spec.tolerations]
+        rules = NodeRules({**flavor.spec.node_labels, **rules.selector}, rules.terms, tolerations)
+    shape = group.topology or CUBE
+    healthy_only = rules.pinned_value(labels.partition_state(shape.partition)) == labels.HEALTHY
+    return Request(shape, group.replicas, healthy_only, manifest.get("kind") == "LeaderWorkerSet", rules)
+
+
+def without_label(rules: NodeRules, key: str) -> NodeRules:
+    terms = [
+        {
+            "matchExpressions": [
+                item for item in dig(term, "matchExpressions", default=[]) if item.get("key") != key
+            ]
+        }
+        for term in rules.terms
+    ]
+    return NodeRules(
+        {name: value for name, value in rules.selector.items() if name != key}, terms, rules.tolerations
+    )
 
 
 def chips_wanted(manifest: Manifest) -> int:
@@ -126,8 +145,14 @@ def _queue(name: str, namespace: str, queues: Queues) -> Iterator[Reason]:
             sentence(f"ClusterQueue {target} is inactive: {active.message or active.reason}"),
             "Run `tpuctl doctor`; the job starts once the queue is repaired.",
         )
-    elif queue and queue.spec.namespace_selector is None:
-        yield namespace_refused(target, namespace)
+
+
+def _admits(selector: Manifest | None, marks: dict[str, str] | None) -> bool:
+    if selector is None or marks is None:
+        return selector is not None
+    return dig(selector, "matchLabels", default={}).items() <= marks.items() and all(
+        expression_holds(item, marks) for item in dig(selector, "matchExpressions", default=[])
+    )
 
 
 def namespace_refused(queue: str, namespace: str) -> Reason:

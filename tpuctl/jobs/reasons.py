@@ -28,6 +28,8 @@ class Reason(NamedTuple):
     fix: str
     permanent: bool = False
     """Waiting cannot help: the job or the cluster's set-up has to change."""
+    routine: bool = False
+    """A step that every job goes through."""
 
 
 def sentence(text: str) -> str:

@@ -183,8 +183,9 @@ class Watcher:
                     self._inbox.put((mirror, "LISTED", [] if isinstance(error, ApiMissing) else None))
                     return
                 failing_since = failing_since or time.monotonic()
-                patience = _OUTAGE_SECONDS if isinstance(error, Unreachable) else _REFUSAL_SECONDS
-                if not listed or time.monotonic() - failing_since > patience:
+                outage = isinstance(error, Unreachable)
+                patience = _OUTAGE_SECONDS if outage else _REFUSAL_SECONDS
+                if not (listed if outage else watched) or time.monotonic() - failing_since > patience:
                     self._inbox.put((mirror, "FAILED", error))
                     return
                 # Resuming replays what a fresh list would lose, unless the server never got that far.

@@ -61,6 +61,10 @@ class PodGroup(NamedTuple):
         }
 
     @property
+    def asks_tpu7x(self) -> bool:
+        return self.rules.pinned_value(labels.ACCELERATOR) == labels.TPU7X
+
+    @property
     def uses_tpus(self) -> bool:
         return labels.TPU_RESOURCE in self.resources
 

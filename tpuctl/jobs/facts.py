@@ -1,0 +1,123 @@
+"""What surrounds one job, each part read only when a question needs it."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple, TypeVar
+
+from tpuctl.cluster.events import Event
+from tpuctl.cluster.jobs import Job
+from tpuctl.cluster.namespaces import read_namespace
+from tpuctl.cluster.nodes import read_fleet
+from tpuctl.cluster.occupancy import Occupancy, read_occupancy
+from tpuctl.cluster.pods import Pod
+from tpuctl.cluster.queues import LocalQueue, Queues, read_queues
+from tpuctl.cluster.slices import Slice, join_slices
+from tpuctl.concurrency import start
+from tpuctl.errors import Forbidden
+from tpuctl.kube import resources
+from tpuctl.kube.client import Kube
+from tpuctl.kube.records import Object
+from tpuctl.tpu.fleet import Fleet
+
+T = TypeVar("T")
+
+WARNINGS = "type=Warning"
+
+
+class Activity(NamedTuple):
+    """What changes while a job starts and runs. None means that the caller may not see it."""
+
+    pods: list[Pod] | None
+    slices: list[Slice] | None
+    warnings: list[Event] | None
+
+
+class Surroundings(NamedTuple):
+    """What decides whether a job is admitted."""
+
+    queues: Queues
+    occupancy: Occupancy | None
+    namespace_labels: dict[str, str] | None
+
+
+class Facts:
+    def __init__(self, kube: Kube, job: Job, activity: Activity | None = None) -> None:
+        """Give the `activity` if it is being watched already."""
+        self.job = job
+        self.unknown: set[str] = set() if job.workloads_known else {"workloads"}
+        """What was needed, and forbidden."""
+        self._kube = kube
+        self._watched = activity
+
+    @cached_property
+    def activity(self) -> Activity:
+        activity = self._watched or self._read_activity()
+        self._note(pods=activity.pods, slices=activity.slices, events=activity.warnings)
+        return activity
+
+    def _read_activity(self) -> Activity:
+        read, namespace = self._kube.list_if_allowed, self.job.namespace
+        slices = start(read, resources.SLICE, into=Slice)
+        warnings = start(read, resources.EVENT, namespace, into=Event, fields=WARNINGS)
+        pods = read(resources.POD, namespace, into=Pod, labels=self.job.pod_selector)
+        return Activity(pods, slices.result(), warnings.result())
+
+    @cached_property
+    def pods(self) -> list[Pod]:
+        return [pod for pod in self.activity.pods or () if self.job.owns(pod)]
+
+    @cached_property
+    def slices(self) -> list[Slice]:
+        """Those that Kueue made for the job, and the hand-made ones that its pods select."""
+        return slices_of(self.job, self.activity.slices or [])
+
+    @cached_property
+    def surroundings(self) -> Surroundings:
+        occupancy = start(_if_allowed, lambda: read_occupancy(self._kube))
+        namespace = start(read_namespace, self._kube, self.job.namespace)
+        queues = read_queues(self._kube, self.job.namespace)
+        self._note(
+            fleet=occupancy.result(),
+            local_queues=queues.local_queues,
+            cluster_queues=queues.cluster_queues,
+            flavors=queues.flavors,
+            topologies=queues.topologies,
+            admission_checks=queues.checks,
+            priority_classes=queues.priority_classes,
+        )
+        found = namespace.result()
+        return Surroundings(queues, occupancy.result(), found.metadata.labels if found else None)
+
+    @cached_property
+    def fleet(self) -> Fleet | None:
+        fleet = _if_allowed(lambda: read_fleet(self._kube))
+        self._note(fleet=fleet)
+        return fleet
+
+    def all_local_queues(self) -> list[LocalQueue]:
+        return self._kube.list_if_allowed(resources.LOCAL_QUEUE, into=LocalQueue) or []
+
+    def pod_priority_classes(self) -> set[str] | None:
+        found = self._kube.list_if_allowed(resources.PRIORITY_CLASS, into=Object)
+        self._note(priority_classes=found)
+        return None if found is None else {item.name for item in found}
+
+    def _note(self, **facts: object) -> None:
+        self.unknown |= {name for name, value in facts.items() if value is None}
+
+
+def slices_of(job: Job, slices: list[Slice]) -> list[Slice]:
+    mine = {(workload.namespace, workload.name) for workload in job.workloads}
+    return [
+        use.slice
+        for use in join_slices(slices, job.workloads, complete=False)
+        # Only the first claim is current: a reused Slice may still name its earlier job.
+        if (use.workload and use.slice.claimants[0] in mine) or use.slice.name in job.pinned_slices
+    ]
+
+
+def _if_allowed(read: Callable[[], T]) -> T | None:
+    try:
+        return read()
+    except Forbidden:
+        return None
