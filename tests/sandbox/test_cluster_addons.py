@@ -13,15 +13,38 @@ KEY, KUEUE = "controller_manager_config.yaml", ("kueue-controller-manager", "kue
 GATE = "TASRespectNodeAffinityPreferred"
 
 
-@pytest.fixture(scope="module", params=["small", "real"])
-def bench(request, lab, tool):
-    if request.param == "real":
-        tool("kube-apiserver")
-    with bare_bench(lab, request.param) as bench:
-        bench.add_cubes(1)
-        bench.install(REUSE_FLAGS)
-        bench.add_queues()
-        yield bench
+@pytest.fixture(scope="module")
+def upstream(reference):
+    files = ("kueue-v0.18.6.yaml", "jobset-v0.12.0.yaml", "lws-v0.8.0.yaml", "crd-slice.yaml")
+    texts = ((reference / "upstream" / name).read_text() for name in files)
+    return [each for text in texts for each in yaml.load_all(text, yaml.CSafeLoader) if each]
+
+
+@pytest.fixture(scope="module")
+def small(lab):
+    with bare_bench(lab, "small") as bench:
+        yield ready(bench, None)
+
+
+@pytest.fixture(scope="module")
+def real(lab, tool, upstream):
+    """The real server gets the real manifests, schemas and webhooks included."""
+    tool("kube-apiserver")
+    with bare_bench(lab, "real") as bench:
+        bench.apply(upstream[-1])
+        yield ready(bench, upstream)
+
+
+@pytest.fixture(params=["small", "real"])
+def bench(request):
+    return request.getfixturevalue(request.param)
+
+
+def ready(bench, addons):
+    bench.add_cubes(1)
+    bench.install(REUSE_FLAGS, addons)
+    bench.add_queues()
+    return bench
 
 
 def configure_kueue(bench, change):
@@ -117,32 +140,16 @@ def test_a_pod_that_fits_nowhere_says_why(bench):
     bench.kube.delete(POD, "greedy", "default")
 
 
-def test_upstream_manifests_work_and_show_no_drift(lab, tool, reference):
-    tool("kube-apiserver")
-    files = ("kueue-v0.18.6.yaml", "jobset-v0.12.0.yaml", "lws-v0.8.0.yaml", "crd-slice.yaml")
-    texts = ((reference / "upstream" / name).read_text() for name in files)
-    manifests = [each for text in texts for each in yaml.load_all(text, yaml.CSafeLoader) if each]
-    with bare_bench(lab, "real") as bench:
-        bench.add_cubes(1)
-        bench.apply(manifests.pop())
-        bench.install(REUSE_FLAGS, addons=manifests)
-        bench.add_queues()
-        bench.apply(jobset("train", "2x2x2", seconds=0))
-        bench.wait(WORKLOAD, "train", Finished="Succeeded")
-        bench.wait(resources.API_SERVICE, "v1beta2.visibility.kueue.x-k8s.io", Available="True")
-        old_version = bench.server.request("GET", "/apis/kueue.x-k8s.io/v1beta1/clusterqueues/cq")
-        assert old_version.status == 200
-
-        wired = ("Service", "APIService", "MutatingWebhookConfiguration", "ValidatingWebhookConfiguration")
-        for manifest in (
-            each for each in manifests if each["kind"] in wired or "conversion" in each.get("spec", ())
-        ):
+def test_upstream_webhooks_and_api_services_are_served_without_drift(real, upstream):
+    real.wait(resources.API_SERVICE, "v1beta2.visibility.kueue.x-k8s.io", Available="True")
+    assert real.server.request("GET", "/apis/kueue.x-k8s.io/v1beta1/clusterqueues/cq").status == 200
+    for manifest in upstream:
+        if "webhooks" in manifest or manifest.get("spec", {}).keys() & {"conversion", "service", "ports"}:
             place = manifest["metadata"]["name"], manifest["metadata"].get("namespace")
-            before = bench.get(bench.kube.resource_of(manifest), *place)
-            after = bench.kube.apply(manifest, dry_run=True)
-            assert [after.get(key) for key in ("spec", "webhooks")] == [
-                before.get(key) for key in ("spec", "webhooks")
-            ]
+            before = real.get(real.kube.resource_of(manifest), *place)
+            after = real.kube.apply(manifest, dry_run=True)
+            for key in ("spec", "webhooks"):
+                assert after.get(key) == before.get(key)
 
 
 def test_with_real_controllers_only_the_hardware_runs(lab):

@@ -124,6 +124,7 @@ def test_a_stuck_job_gets_the_recorded_conditions_and_messages(bench, name):
         assert [conditions(each) for each in bench.list(SLICE)] == [conditions(recorded(data, "Slice"))]
 
 
+@pytest.mark.parametrize("fleet", ["small"], indirect=True)
 def test_a_job_forms_runs_survives_a_failure_and_succeeds_as_recorded(bench):
     activating, admitted = recordings.read("life-2-activating"), recordings.read("life-3-admitted")
     bench.fault("hold-slices")

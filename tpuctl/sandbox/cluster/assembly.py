@@ -92,7 +92,8 @@ class Cluster:
             node["metadata"]["labels"] |= labels
             if self.staging.no_sub_slices:
                 without_sub_slices(node)
-        self.nodes.add(nodes)
+        with self.loop.paused():  # or controllers would look over the whole fleet after each node
+            self.nodes.add(nodes)
 
     def remove_pool(self, name: str) -> None:
         self.store.delete(*self.nodes.of_pool(name))
@@ -104,7 +105,7 @@ class Cluster:
 
     def _assemble(self) -> None:
         slices = SliceHardware(self.store, self.staging, self.options.slice_seconds)
-        self.loop.add(self.store.sync_watches, self.nodes.adopt, slices.reconcile)
+        self.loop.add(self.store.sync_watches, slices.reconcile)
         if self.options.real_controllers:
             self.loop.add(Heartbeats(self.store).reconcile)
         else:
@@ -136,6 +137,7 @@ class Cluster:
         ]
 
     def _power_on(self) -> None:
+        self.nodes.adopt()
         # A real scheduler would put real controllers on these nodes, where nothing runs.
         if not self.options.real_controllers:
             self.nodes.add(self.nodes.cpu_pool())

@@ -1,15 +1,15 @@
 """One thread that runs every controller, so that they never race with each other."""
 
-import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 
 from tpuctl.sandbox.cluster.store import Store
 
 Reconcile = Callable[[], None]
+_LONGEST_PAUSE = 3600
 
 
 @dataclass
@@ -46,7 +46,7 @@ class Loop:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Lets another thread change what the controllers remember; all of them run afterwards."""
-        with self._exclusive():
+        with nullcontext() if threading.current_thread() is self._thread else self._exclusive():
             yield
             for controller in self._controllers:
                 controller.due = 0.0
@@ -69,7 +69,7 @@ class Loop:
                     self._reconcile(controller)
             pause = min(controller.due for controller in self._controllers) - time.monotonic()
             if not self._stopping:
-                self._store.changed.wait(None if pause == math.inf else pause)
+                self._store.changed.wait(min(pause, _LONGEST_PAUSE))
 
     def _is_due(self, controller: _Controller) -> bool:
         return controller.due <= time.monotonic() or self._store.changed_since(

@@ -53,10 +53,6 @@ def requests(spec: Obj) -> Amounts:
     return total
 
 
-def allocatable(node: Obj) -> Amounts:
-    return amounts(dig(node, "status", "allocatable"))
-
-
 def is_schedulable(node: Obj) -> bool:
     return holds(node, "Ready") and not dig(node, "spec", "unschedulable")
 
@@ -86,20 +82,19 @@ def preference(spec: Obj, node: Obj) -> int:
     )
 
 
-def exclusion(spec: Obj, node: Obj) -> str:
-    """Why the pod may not run on the node, in Kueue's words; empty if it may."""
-    rules = NodeRules.of(spec)
+def exclusion(rules: NodeRules, node: Obj) -> str:
+    """Why a pod may not run on the node, in Kueue's words; empty if it may."""
     if taint := rules.untolerated(msgspec.convert(dig(node, "spec", "taints", default=[]), list[Taint])):
         return f'taint "{taint}"'
-    if not has_labels(labels_of(node), rules.selector):
-        return "nodeSelector"
-    return "" if rules.selects(labels_of(node)) else "affinity"
+    if rules.selects(labels_of(node)):
+        return ""
+    return "affinity" if has_labels(labels_of(node), rules.selector) else "nodeSelector"
 
 
 def room(wanted: Amounts, node: Obj, used: Amounts) -> tuple[int, str]:
     """How many such pods still fit on the node, and the resource that limits them."""
-    offered = allocatable(node)
+    offered = dig(node, "status", "allocatable", default={})
     return min(
-        (max(offered[resource] - used[resource], 0) // amount, resource)
+        (max(_thousandths(offered.get(resource, 0)) - used.get(resource, 0), 0) // amount, resource)
         for resource, amount in {**wanted, "pods": 1000}.items()
     )

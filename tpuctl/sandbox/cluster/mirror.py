@@ -106,6 +106,12 @@ class Mirror:
         found = self.kube.find(resource, *place, into=Manifest)
         return found is None or uid_of(found) != reference["uid"]
 
+    def version(self, kind: str) -> int:
+        """A number that grows whenever an object of this kind changes."""
+        with self._lock:
+            self._kinds_read.add(kind)
+            return self._changed_at.get(kind, 0)
+
     def changed_since(self, revision: int, kinds: set[str]) -> bool:
         return any(self._changed_at.get(kind, 0) > revision for kind in kinds)
 

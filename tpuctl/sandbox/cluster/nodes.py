@@ -7,7 +7,7 @@ from contextlib import suppress
 from tpuctl.clock import now
 from tpuctl.concurrency import map_concurrently
 from tpuctl.errors import AlreadyExists
-from tpuctl.kube.resources import Resource
+from tpuctl.kube.resources import NODE, Resource
 from tpuctl.sandbox.cluster.objects import (
     Obj,
     annotations_of,
@@ -103,7 +103,7 @@ class Nodes:
             with suppress(AlreadyExists):
                 self._store.create("Node", node)
 
-        map_concurrently(create, nodes, limit=2)
+        map_concurrently(create, nodes, limit=4)
 
     def of_pool(self, pool: str) -> list[Obj]:
         return [node for node in self._store.all("Node") if labels_of(node).get(labels.NODE_POOL) == pool]
@@ -133,11 +133,12 @@ class Nodes:
 
     def adopt(self) -> None:
         """Nodes left by an earlier sandbox on the same server still name its kubelet's port."""
-        endpoint = {"kubeletEndpoint": {"Port": self.kubelet_port}}
-        ours = filter(is_ours, self._store.all("Node"))
-        stale = [node for node in ours if node["status"].get("daemonEndpoints") != endpoint]
-        patch = {"status": {"daemonEndpoints": endpoint}}
-        self._store.each(stale, lambda node: self._store.patch(node, patch, "status"), together=True)
+        patch = {"status": {"daemonEndpoints": {"kubeletEndpoint": {"Port": self.kubelet_port}}}}
+        kube = self._store.kube
+        ours = filter(is_ours, kube.list(NODE, into=Obj, metadata_only=True))
+        map_concurrently(
+            lambda node: kube.patch(NODE, name_of(node), None, patch, subresource="status"), ours
+        )
 
 
 class Heartbeats:

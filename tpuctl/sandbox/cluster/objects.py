@@ -62,7 +62,7 @@ def uid_of(obj: Obj) -> str:
 
 
 def labels_of(obj: Obj) -> dict[str, str]:
-    return dig(obj, "metadata", "labels") or {}
+    return obj.get("metadata", {}).get("labels") or {}
 
 
 def annotations_of(obj: Obj) -> dict[str, str]:

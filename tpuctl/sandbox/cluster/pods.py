@@ -28,6 +28,7 @@ from tpuctl.sandbox.cluster.objects import (
 )
 from tpuctl.sandbox.cluster.store import Store
 from tpuctl.tpu import labels
+from tpuctl.tpu.scheduling import NodeRules
 
 
 def phase_of(pod: Obj) -> str:
@@ -115,7 +116,7 @@ def _schedule(store: Store, pod: Obj, nodes: list[Obj], used: dict[str, Amounts]
 def _obstacle(spec: Obj, wanted: Amounts, node: Obj, used: Amounts) -> str:
     if not is_schedulable(node):
         return "node(s) were unschedulable"
-    if excluded := exclusion(spec, node):
+    if excluded := exclusion(NodeRules.of(spec), node):
         if excluded.startswith("taint"):
             return f"node(s) had untolerated {excluded}"
         return "node(s) didn't match Pod's node affinity/selector"

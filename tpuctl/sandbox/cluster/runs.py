@@ -10,6 +10,7 @@ from tpuctl.sandbox.cluster.objects import Obj, labels_of
 from tpuctl.tpu import labels
 
 _DEFAULT_SECONDS = 0.5
+_MOST_LINES = 1_000_000
 _NOTICE = "[sandbox] No container ran. These lines stand in for the output of"
 
 
@@ -68,7 +69,7 @@ def plan_run(pod: Obj, container: Obj, restarts: int, error: str = "") -> Run:
     try:
         duration = math.inf if serves else float(seconds or _DEFAULT_SECONDS)
         exit_codes = [int(code) for code in (codes or "0").split(",")]
-        opening_lines = int(lines or 0)
+        opening_lines = min(int(lines or 0), _MOST_LINES)
     except ValueError as problem:
         return Run(command, now, now, 2, error=f"[sandbox] A TPUCTL_SANDBOX_ variable: {problem}")
     exit_code = exit_codes[min(attempt, len(exit_codes) - 1)]

@@ -6,6 +6,7 @@ import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
+from tpuctl.errors import TpuctlError
 from tpuctl.sandbox.cluster.objects import (
     Obj,
     annotations_of,
@@ -32,7 +33,7 @@ class SliceMetrics:
 
     `counts` is keyed by a metric's name without that prefix and by the value of its one label, if
     it has one: `slices_created` (is_reusable), `slices_deleted`, `slices_reused`,
-    `slices_conflict`, `workload_processed` (target_state) and `problem`. `seconds` has
+    `slices_conflict`, `workload_processed` (target_state) and `problem` (problem). `seconds` has
     `slice_create_time`, `slice_delete_time` and `admission_time`.
     """
 
@@ -128,7 +129,11 @@ class SliceSupply:
             return None
         if self._retries:
             metadata["annotations"][labels.RETRY_ON_FAILURE] = "true"
-        slice_ = self._store.create("Slice", {"metadata": metadata, "spec": wanted.spec})
+        try:
+            slice_ = self._store.create("Slice", {"metadata": metadata, "spec": wanted.spec})
+        except TpuctlError:
+            self._metrics.counts["problem", "API_SERVER_ERROR"] += 1
+            raise
         if self._reuses:
             with self._store.edit(slice_) as draft:
                 set_condition(draft, labels.IN_USE_CONDITION, True, "InUse")

@@ -58,6 +58,8 @@ def _advance(store: Store, workload: Obj) -> None:
             if eviction[0].startswith("Deactivated"):
                 draft["spec"]["active"] = False
             evict(store, draft, *eviction)
+            if not holds_quota(draft):
+                set_condition(draft, "Requeued", False, *eviction)
         elif holds_quota(draft):
             _admit(store, draft)
         elif condition(draft, "Requeued").get("status") == "False":
@@ -73,7 +75,8 @@ def _checks_in(workload: Obj, state: str) -> str:
 def _eviction(store: Store, workload: Obj) -> tuple[str, str] | None:
     deactivated = "The workload is deactivated"
     if not is_active(workload):
-        return None if holds(workload, "Evicted") else ("Deactivated", deactivated)
+        known = condition(workload, "Evicted").get("reason", "").startswith("Deactivated")
+        return None if known else ("Deactivated", deactivated)
     if rejected := _checks_in(workload, "Rejected"):
         return "DeactivatedDueToAdmissionCheck", f"{deactivated} due to {rejected}"
     if not holds_quota(workload):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 
 from tpuctl.sandbox.cluster.matching import Amounts, exclusion, preference, requests, room
 from tpuctl.sandbox.cluster.objects import Obj, group_by, labels_of, name_of
+from tpuctl.tpu.scheduling import NodeRules
 
 
 class DoesNotFit(Exception):
@@ -45,15 +46,15 @@ class _Domain:
 def place(request: Request, topology: Obj, nodes: list[Obj], used: Callable[[str], Amounts]) -> list[str]:
     """A node name for every pod, in rank order."""
     levels = [level["nodeLabel"] for level in topology["spec"]["levels"]]
-    nodes = [node for node in nodes if all(level in labels_of(node) for level in levels)]
+    nodes = [node for node in nodes if labels_of(node).keys() >= set(levels)]
     if not nodes:
         raise DoesNotFit(f"no topology domains at level: {request.required or levels[-1]}")
     excluded: Counter[str] = Counter()
-    wanted = requests(request.spec)
+    wanted, rules = requests(request.spec), NodeRules.of(request.spec)
 
     def leaf(node: Obj) -> _Domain:
         pods, scarcest = room(wanted, node, used(name_of(node)))
-        if reason := exclusion(request.spec, node) or ("" if pods else f'resource "{scarcest}"'):
+        if reason := exclusion(rules, node) or ("" if pods else f'resource "{scarcest}"'):
             excluded[reason] += 1
             return _Domain("node", name_of(node), 0, 0)
         return _Domain("node", name_of(node), pods, preference(request.spec, node))
@@ -86,6 +87,8 @@ def _tree(
     request: Request,
     leaf: Callable[[Obj], _Domain],
 ) -> _Domain:
+    if len(nodes) == 1:  # a lone node needs only the levels that the request names
+        below = [each for each in below if each in (request.required, request.unit)]
     if below:
         groups = sorted(group_by(nodes, lambda node: labels_of(node)[below[0]]).items())
         children = [_tree(below[0], key, group, below[1:], request, leaf) for key, group in groups]

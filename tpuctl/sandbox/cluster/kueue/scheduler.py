@@ -18,6 +18,7 @@ from tpuctl.sandbox.cluster.matching import selects
 from tpuctl.sandbox.cluster.objects import (
     Obj,
     condition,
+    digest,
     ensure,
     holds,
     labels_of,
@@ -29,6 +30,8 @@ from tpuctl.sandbox.cluster.objects import (
 )
 from tpuctl.sandbox.cluster.store import Store
 from tpuctl.tpu import labels
+
+_REMEMBERED_REFUSALS = 1000
 
 
 def _rank(workload: Obj) -> tuple[int, str]:
@@ -46,6 +49,8 @@ class Scheduler:
         self._store = store
         self._addons = addons
         self._blocked: set[str] = set()
+        self._refusals: dict[str, tuple[str, bool]] = {}
+        self._world: object = None
 
     def reconcile(self) -> None:
         self._blocked.clear()
@@ -89,7 +94,20 @@ class Scheduler:
     def _assign_without(self, workload: Obj, queue: Obj, victims: list[Obj]) -> list[Obj]:
         gone = set(map(uid_of, victims))
         holders = [holder for holder in self._holders() if uid_of(holder) not in gone]
-        return Assigner(self._store, self._addons.launches[KUEUE], queue, holders).assign(workload)
+        launch = self._addons.launches[KUEUE]
+        # Searching a large fleet is slow, and the same question in the same world gets the same no.
+        world = [launch, *map(self._store.version, ("Node", "ResourceFlavor", "Topology"))]
+        if world != self._world or len(self._refusals) > _REMEMBERED_REFUSALS:
+            self._world, self._refusals = world, {}
+        taken = [assignments_of(holder) for holder in holders]
+        question = digest([workload["spec"]["podSets"], name_of(queue), queue["spec"], taken], 32)
+        if refusal := self._refusals.get(question):
+            raise DoesNotFit(refusal[0], for_now=refusal[1])
+        try:
+            return Assigner(self._store, launch, queue, holders).assign(workload)
+        except DoesNotFit as error:
+            self._refusals[question] = (str(error), error.for_now)
+            raise
 
     def _fits_without(self, workload: Obj, queue: Obj, victims: list[Obj]) -> bool:
         try:
