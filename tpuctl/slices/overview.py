@@ -126,6 +126,8 @@ def _cube(occupancy: Occupancy, queue: Request, cube: Partition) -> Cube:
     blocked = obstacle(cube, queue)
     state = _state(cube, bool(blocked), len(held), bool(slices))
     faults = [fault for host in cube.hosts if (fault := _fault(host, queue))] if blocked else []
+    if len(faults) == CUBE.hosts and not any(host_obstacle(host, queue) for host in cube.hosts):
+        faults = []  # a state that every node carries singles out none
     if state in _AVAILABLE:
         chips = Chips(CUBE.chips, free=CUBE.chips)
     else:

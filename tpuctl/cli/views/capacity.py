@@ -28,6 +28,7 @@ _LOOKS: dict[CubeState, tuple[str, str, str]] = {
 _GROUP = 8
 _ROW = 3 * _GROUP
 _LEGEND_COLUMNS = 4
+_LEGEND_WIDTH = 17
 _BAR = 24
 _MOST_ROWS = 8
 _VERDICTS = {
@@ -82,9 +83,8 @@ def _numbered(cubes: Sequence[Cube]) -> dict[int, Cube]:
 
 def _legend(overview: Overview) -> list[Line]:
     counts = overview.cubes
-    digits = len(str(max(counts.values())))
     entries = [
-        [(glyph, style), (f" {counts[state]:{digits}} {word:12}", "" if counts[state] else "dim")]
+        [(glyph, style), (f" {counts[state]:,} {word}".ljust(_LEGEND_WIDTH), "" if counts[state] else "dim")]
         for state, (glyph, style, word) in _LOOKS.items()
     ]
     lines: list[Line] = []

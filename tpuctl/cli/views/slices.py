@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tpuctl.cli.layout import fields, hanging, table
 from tpuctl.cli.terminal import Line, Span, plain
-from tpuctl.clock import age, format_duration
+from tpuctl.clock import age, format_duration, now
 
 if TYPE_CHECKING:
     from tpuctl.slices.listing import SliceDetail, SliceRow
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _STATE_STYLES = {"ACTIVE": "green", "FAILED": "bold red", "SliceCreationFailed": "bold red"}
 _USE_STYLES = {"idle": "cyan", "hand-made": "magenta"}
 _MOST_PROBLEMS = 5
-_DETAIL_INDENT = 28
+_DETAIL_INDENT = 21
 
 
 def _state(row: SliceRow) -> Span:
@@ -101,10 +101,12 @@ def timeline(entries: Sequence[Entry], width: int | None) -> list[Line]:
     for entry in entries:
         took = "" if entry.took_seconds is None else f"+{format_duration(entry.took_seconds)}"
         style = "bold red" if entry.problem else _STATE_STYLES.get(entry.event, "")
+        time = entry.time.astimezone()
+        day = "" if time.date() == now().astimezone().date() else f"{time:%b %d} "
         head: list[Span] = [
-            (f"{entry.time.astimezone():%b %d %H:%M:%S} {took:>7} ", "dim"),
+            (f"{day}{time:%H:%M:%S} {took:>7} ", "dim"),
             ("! " if entry.problem else "  ", style),
-            (f"{entry.event:14} ", style),
+            (f"{entry.event:21} ", style),
             (entry.name if entry.kind == "Slice" else entry.kind.lower(), "bold"),
             (f" {entry.name}" if entry.kind == "Node" else "", ""),
         ]

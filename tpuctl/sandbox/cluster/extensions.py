@@ -14,7 +14,11 @@ The built-in scheduler leaves alone any pod that names another; `cluster.store.b
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from tpuctl.sandbox.cluster.metrics import serve_controller_metrics
+
 if TYPE_CHECKING:
     from tpuctl.sandbox.cluster.assembly import Cluster
 
-EXTENSIONS: list[Callable[["Cluster"], None]] = []
+EXTENSIONS: list[Callable[["Cluster"], None]] = [
+    serve_controller_metrics,
+]

@@ -1,0 +1,1 @@
+"""Slice metrics from Cloud Monitoring and from the Kueue slice controller."""
