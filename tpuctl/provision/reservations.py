@@ -46,9 +46,11 @@ def number_of(name: str) -> int | None:
 
 
 def resolve(noun: str, text: str, names: Iterable[str]) -> str:
-    """The name that is `text`, or ends in that number."""
+    """The name that is `text`, or else ends in it: `subblock-0007`, `0007` or `7`."""
     known = list(names)
-    found = [name for name in known if text in (name, name.rpartition("-")[2], str(number_of(name)))]
+    found = [name for name in known if name == text] or [
+        name for name in known if name.endswith(f"-{text}") or text == str(number_of(name))
+    ]
     if not found:
         choices = listed(get_close_matches(text, known) or known, 3)
         raise NotFound(f"There is no {noun} {text!r}.", fix=f"Use one such as: {choices}." if known else "")

@@ -43,6 +43,8 @@ def variables(
         "CLOUDSDK_API_ENDPOINT_OVERRIDES_COMPUTE": f"{google}/compute/v1/",
         "CLOUDSDK_API_ENDPOINT_OVERRIDES_CONTAINER": f"{google}/",
         "CLOUDSDK_API_ENDPOINT_OVERRIDES_MONITORING": f"{google}/",
+        "CLOUDSDK_API_ENDPOINT_OVERRIDES_CLOUDRESOURCEMANAGER": f"{google}/",
+        "CLOUDSDK_API_ENDPOINT_OVERRIDES_IAMCREDENTIALS": f"{google}/",
         **OFFLINE,
         **dict.fromkeys(METADATA_VARIABLES, google.removeprefix("http://")),
         **dict.fromkeys(("NO_PROXY", "no_proxy"), no_proxy),

@@ -1,0 +1,61 @@
+"""The options that choose a reservation and shape its pools, shared by several commands."""
+
+from enum import StrEnum
+from typing import Annotated
+
+import typer
+
+from tpuctl.provision.pool_request import MAX_OPERATIONS
+
+
+class By(StrEnum):
+    sub_block = "sub-block"
+    block = "block"
+
+
+# A handler need not read these three: under these names they reach the session's settings.
+Reservation = Annotated[
+    str | None, typer.Option("--reservation", help="Reservation to use. Default: the only TPU7x one.")
+]
+ReservationProject = Annotated[
+    str | None, typer.Option("--reservation-project", help="Project that owns a shared reservation.")
+]
+Zone = Annotated[str | None, typer.Option("--zone", help="Zone of the reservation.")]
+
+Blocks = Annotated[list[str] | None, typer.Option("--block", help="Only this block, by name or number.")]
+SubBlocks = Annotated[
+    list[str] | None, typer.Option("--sub-block", help="Only this sub-block, by name or number.")
+]
+Count = Annotated[
+    int | None, typer.Option("--count", min=1, help="Pools to have in all, healthy sub-blocks first.")
+]
+HealthyOnly = Annotated[bool, typer.Option("--healthy-only", help="Skip degraded sub-blocks.")]
+Aim = Annotated[By, typer.Option("--by", help="Aim each pool at a sub-block, or let GKE pick in the block.")]
+Policy = Annotated[str | None, typer.Option("--policy", help="Workload policy to use, or to create.")]
+ServiceAccount = Annotated[
+    str | None, typer.Option("--service-account", help="Service account of the nodes.")
+]
+DiskType = Annotated[str | None, typer.Option("--disk-type", help="Type of each boot disk.")]
+DiskSize = Annotated[
+    int | None, typer.Option("--disk-size", min=10, max=65536, help="Size of each boot disk, in GB.")
+]
+MaxPods = Annotated[
+    int | None,
+    typer.Option("--max-pods-per-node", min=8, max=512, help="Fewer pods take fewer pod addresses."),
+]
+NodeLabels = Annotated[
+    list[str] | None, typer.Option("--node-label", metavar="KEY=VALUE", help="Kubernetes label of each node.")
+]
+CloudLabels = Annotated[
+    list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="Cloud label of each pool.")
+]
+Recreate = Annotated[
+    bool, typer.Option("--recreate", help="Also replace partly usable or foreign pools that are in error.")
+]
+Parallel = Annotated[
+    int, typer.Option("--parallel", min=1, max=MAX_OPERATIONS, help="Most pool operations at once.")
+]
+IncludeForeign = Annotated[
+    bool, typer.Option("--include-foreign", help="Also delete pools that tpuctl did not make.")
+]
+DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")]

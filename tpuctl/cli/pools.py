@@ -1,0 +1,149 @@
+"""`tpuctl pools`: TPU node pools, one to a sub-block."""
+
+from collections.abc import Callable, Sequence
+from typing import Annotated
+
+import typer
+
+from tpuctl.cli import pool_options as options
+from tpuctl.cli.command import Invocation, Uses, command, group
+from tpuctl.cli.layout import change_summary, change_table, table
+from tpuctl.cli.views.reservations import short_name, styled
+from tpuctl.errors import UsageError
+from tpuctl.provision.pool_request import MAX_OPERATIONS, PoolRequest, parse_cloud_labels, parse_node_labels
+from tpuctl.reports import Change, listed
+
+app = group()
+
+_CHANGES = Uses.CLUSTER | Uses.GOOGLE | Uses.CONSENT
+
+
+@command(app, "list", example="tpuctl pools list", uses=Uses.CLUSTER | Uses.GOOGLE)
+def list_(run: Invocation) -> None:
+    """List the cluster's TPU7x node pools, with their nodes and sub-blocks."""
+    from tpuctl.provision.pools import pool_rows
+
+    pools = pool_rows(run.session)
+    headers = ("NAME", "STATUS", "NODES", "BLOCK", "SUB-BLOCK", "MANAGED", "RESERVATION?", "VERSION?")
+    rows = [
+        (
+            pool.name,
+            styled(pool.status),
+            f"{'?' if pool.nodes is None else pool.nodes}/{pool.wanted_nodes}",
+            short_name(pool.block, pool.reservation),
+            short_name(pool.sub_block, pool.block),
+            "yes" if pool.managed else "no",
+            pool.reservation,
+            pool.version,
+        )
+        for pool in pools
+    ]
+    run.out.show(pools, lambda: table(headers, rows, run.out.width) if rows else [])
+    if not pools:
+        run.out.info(f"Cluster {run.session.cluster_ref} has no TPU7x pools. `tpuctl setup` creates them.")
+    for pool in pools:
+        if pool.message:
+            run.out.warn(f"{pool.name}: {pool.message}")
+
+
+@command(
+    app,
+    "create",
+    example="tpuctl pools create\ntpuctl pools create --block 1 --count 8 --healthy-only",
+    uses=_CHANGES,
+)
+def create(
+    run: Invocation,
+    reservation: options.Reservation = None,
+    reservation_project: options.ReservationProject = None,
+    zone: options.Zone = None,
+    blocks: options.Blocks = None,
+    sub_blocks: options.SubBlocks = None,
+    count: options.Count = None,
+    healthy_only: options.HealthyOnly = False,
+    by: options.Aim = options.By.sub_block,
+    policy: options.Policy = None,
+    service_account: options.ServiceAccount = None,
+    disk_type: options.DiskType = None,
+    disk_size: options.DiskSize = None,
+    max_pods_per_node: options.MaxPods = None,
+    node_labels: options.NodeLabels = None,
+    cloud_labels: options.CloudLabels = None,
+    recreate: options.Recreate = False,
+    parallel: options.Parallel = MAX_OPERATIONS,
+    dry_run: options.DryRun = False,
+) -> int:
+    """Create a 16-node pool on each free sub-block. A second run changes nothing."""
+    from tpuctl.provision.pools import apply_pools, plan_pools
+
+    request = PoolRequest(
+        blocks=tuple(blocks or ()),
+        sub_blocks=tuple(sub_blocks or ()),
+        count=count,
+        healthy_only=healthy_only,
+        by=by.value,
+        policy=policy,
+        service_account=service_account,
+        disk_type=disk_type,
+        disk_size_gb=disk_size,
+        max_pods_per_node=max_pods_per_node,
+        node_labels=parse_node_labels(node_labels or ()),
+        labels=parse_cloud_labels(cloud_labels or ()),
+        recreate=recreate,
+        parallel=parallel,
+    )
+    plan = plan_pools(run.session, request)
+    return _carry_out(run, plan.changes, lambda: apply_pools(run.session, plan), dry_run)
+
+
+@command(
+    app,
+    "delete",
+    example="tpuctl pools delete tpu7x-3fa9-01-007\ntpuctl pools delete --block 1 --sub-block 7",
+    uses=_CHANGES,
+)
+def delete(
+    run: Invocation,
+    names: Annotated[list[str] | None, typer.Argument(metavar="[NAME]...", help="Pools to delete.")] = None,
+    every: Annotated[bool, typer.Option("--all", help="Every TPU7x pool that tpuctl made.")] = False,
+    reservation: options.Reservation = None,
+    reservation_project: options.ReservationProject = None,
+    zone: options.Zone = None,
+    blocks: options.Blocks = None,
+    sub_blocks: options.SubBlocks = None,
+    include_foreign: options.IncludeForeign = False,
+    parallel: options.Parallel = MAX_OPERATIONS,
+    dry_run: options.DryRun = False,
+) -> int:
+    """Delete pools. One that a job or a Slice is on is refused."""
+    from tpuctl.provision.pools import PoolSelection, apply_deletion, plan_deletion
+
+    if [bool(names), bool(blocks or sub_blocks), every].count(True) != 1:
+        raise UsageError(
+            "Say in one way which pools to delete.", fix="Give names, --block, --sub-block or --all."
+        )
+    selection = PoolSelection(
+        tuple(names or ()), tuple(blocks or ()), tuple(sub_blocks or ()), include_foreign
+    )
+    steps = plan_deletion(run.session, selection)
+    changes = [step.change for step in steps]
+    return _carry_out(run, changes, lambda: apply_deletion(run.session, steps, parallel), dry_run)
+
+
+def _carry_out(
+    run: Invocation, changes: Sequence[Change], apply: Callable[[], list[Change]], dry_run: bool
+) -> int:
+    from tpuctl.provision.pool_apply import RESUME
+
+    out = run.out
+    out.info(f"Cluster {run.session.cluster_ref}")
+    if not dry_run and any(change.action in ("created", "deleted") for change in changes):
+        out.note(change_table([change for change in changes if change.action != "unchanged"], out.width))
+        out.confirm(f"Plan: {change_summary(changes)}. Go ahead?")
+        run.on_interrupt = RESUME
+        changes = apply()
+    out.show(changes, lambda: change_table(changes, out.width) if changes else [])
+    failed = [change.name for change in changes if change.action == "failed"]
+    summary = change_summary(changes) or "No pool matches"
+    out.info(f"{'Dry run: ' if dry_run else ''}{summary}.{f' Failed: {listed(failed)}.' if failed else ''}")
+    return 1 if failed else 0
