@@ -1,25 +1,23 @@
 """What surrounds one job, each part read only when a question needs it."""
 
-from collections.abc import Callable
 from functools import cached_property
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 from tpuctl.cluster.events import Event
 from tpuctl.cluster.jobs import Job
 from tpuctl.cluster.namespaces import read_namespace
 from tpuctl.cluster.nodes import read_fleet
-from tpuctl.cluster.occupancy import Occupancy, read_occupancy
+from tpuctl.cluster.occupancy import Occupancy
 from tpuctl.cluster.pods import Pod
 from tpuctl.cluster.queues import LocalQueue, Queues, read_queues
 from tpuctl.cluster.slices import Slice, join_slices
+from tpuctl.cluster.workloads import Workload
 from tpuctl.concurrency import start
 from tpuctl.errors import Forbidden
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.records import Object
 from tpuctl.tpu.fleet import Fleet
-
-T = TypeVar("T")
 
 WARNINGS = "type=Warning"
 
@@ -73,11 +71,10 @@ class Facts:
 
     @cached_property
     def surroundings(self) -> Surroundings:
-        occupancy = start(_if_allowed, lambda: read_occupancy(self._kube))
+        occupancy = start(self._read_occupancy)
         namespace = start(read_namespace, self._kube, self.job.namespace)
         queues = read_queues(self._kube, self.job.namespace)
         self._note(
-            fleet=occupancy.result(),
             local_queues=queues.local_queues,
             cluster_queues=queues.cluster_queues,
             flavors=queues.flavors,
@@ -88,11 +85,23 @@ class Facts:
         found = namespace.result()
         return Surroundings(queues, occupancy.result(), found.metadata.labels if found else None)
 
+    def _read_occupancy(self) -> Occupancy | None:
+        """Where other namespaces' Workloads are hidden, their Slices still show which nodes are held."""
+        workloads = start(self._kube.list_if_allowed, resources.WORKLOAD, into=Workload)
+        slices = start(self._kube.list_if_allowed, resources.SLICE, into=Slice)
+        fleet, found = self.fleet, slices.result()
+        self._note(other_namespaces=workloads.result(), slices=found)
+        if fleet is None or (found is None and workloads.result() is None):
+            return None
+        return Occupancy(fleet, workloads.result(), found or ())
+
     @cached_property
     def fleet(self) -> Fleet | None:
-        fleet = _if_allowed(lambda: read_fleet(self._kube))
-        self._note(fleet=fleet)
-        return fleet
+        try:
+            return read_fleet(self._kube)
+        except Forbidden:
+            self._note(nodes=None)
+            return None
 
     def all_local_queues(self) -> list[LocalQueue]:
         return self._kube.list_if_allowed(resources.LOCAL_QUEUE, into=LocalQueue) or []
@@ -103,7 +112,7 @@ class Facts:
         return None if found is None else {item.name for item in found}
 
     def _note(self, **facts: object) -> None:
-        self.unknown |= {name for name, value in facts.items() if value is None}
+        self.unknown.update([name for name, value in facts.items() if value is None])
 
 
 def slices_of(job: Job, slices: list[Slice]) -> list[Slice]:
@@ -114,10 +123,3 @@ def slices_of(job: Job, slices: list[Slice]) -> list[Slice]:
         # Only the first claim is current: a reused Slice may still name its earlier job.
         if (use.workload and use.slice.claimants[0] in mine) or use.slice.name in job.pinned_slices
     ]
-
-
-def _if_allowed(read: Callable[[], T]) -> T | None:
-    try:
-        return read()
-    except Forbidden:
-        return None

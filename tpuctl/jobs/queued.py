@@ -123,7 +123,8 @@ def _competition(facts: Facts, workload: Workload) -> Reason | None:
         return quota
     if said and said.cause not in ("no-capacity", "never-fits", "taint"):
         return said
-    return short or _behind_another(facts, workload, occupancy, queue)
+    partly_hidden = facts.unknown & {"other_namespaces", "flavors"}
+    return short or (said if partly_hidden else _behind_another(facts, workload, occupancy, queue))
 
 
 def _quota_in_use(job: Job, workload: Workload, occupancy: Occupancy, queue: ClusterQueue) -> Reason | None:

@@ -1,11 +1,14 @@
 """Whether the fleet has cubes for all of a job's pod sets, and what to do if not."""
 
+from collections.abc import Iterable
+
 from msgspec.structs import replace
 
 from tpuctl.cluster.jobs import Job
 from tpuctl.cluster.occupancy import Occupancy
 from tpuctl.cluster.queues import ClusterQueue, Queues
 from tpuctl.cluster.room import Room, find_room
+from tpuctl.cluster.slices import SliceUse
 from tpuctl.cluster.workloads import Workload
 from tpuctl.jobs.admission import request_of, without_label
 from tpuctl.jobs.reasons import Reason
@@ -19,10 +22,9 @@ def shortage(
     job: Job, workload: Workload, occupancy: Occupancy, queues: Queues, queue: ClusterQueue
 ) -> Reason | None:
     """None if the job fits now in any of the queue's flavors, or if they may not be read."""
-    others = Occupancy(
-        occupancy.fleet,
-        (item for item in occupancy.workloads if item.metadata.uid != workload.metadata.uid),
-        (use.slice for use in occupancy.slices),
+    # Slices left from before an eviction are about to go.
+    others = _with(
+        occupancy, occupancy.fleet, (use for use in occupancy.slices if not _serves(use, workload))
     )
     reasons = []
     for flavor in queues.flavors_of(queue) or ():
@@ -37,6 +39,15 @@ def shortage(
             return None
         reasons.append(reason)
     return min(reasons, key=lambda reason: reason.cause != "no-capacity", default=None)
+
+
+def _serves(use: SliceUse, workload: Workload) -> bool:
+    return (workload.namespace, workload.name) in use.slice.claimants[:1]
+
+
+def _with(occupancy: Occupancy, fleet: Fleet, uses: Iterable[SliceUse]) -> Occupancy:
+    # The job's own Workload would be among them, so having none means that they are hidden.
+    return Occupancy(fleet, occupancy.workloads or None, (use.slice for use in uses))
 
 
 def _merged(requests: list[Request]) -> list[Request]:
@@ -55,7 +66,7 @@ def _misfit(occupancy: Occupancy, requests: list[Request]) -> Room | None:
             return replace(room, summary=f"Beside the job's other slices, {room.summary}") if index else room
         taken = {host.name for replica in placed for partition in replica for host in partition.hosts}
         rest = Fleet(host for name, host in occupancy.fleet.hosts.items() if name not in taken)
-        occupancy = Occupancy(rest, occupancy.workloads, (use.slice for use in occupancy.slices))
+        occupancy = _with(occupancy, rest, occupancy.slices)
     return None
 
 
@@ -64,28 +75,34 @@ def _judge(occupancy: Occupancy, requests: list[Request], workload: Workload) ->
         return None
     idle = Occupancy(occupancy.fleet, (), ())
     if never := _misfit(idle, requests):
-        kinds = {item.kind for block in never.blocks for item in block.unusable}
-        if "taint" in kinds and not any(block.free for block in never.blocks):
-            tolerant = [
-                item._replace(rules=item.rules._replace(tolerations=[{"operator": "Exists"}]))
-                for item in requests
-            ]
-            if not _misfit(idle, tolerant):
-                return Reason(
-                    "taint", never.summary, "Have the taint removed, or tolerate it and submit again."
-                )
-        fix = "Have the unusable cubes repaired, or choose" if kinds - {"selector"} else "Choose"
-        fix += " a smaller topology; `tpuctl capacity` shows the largest that fits."
-        return Reason("never-fits", never.summary, _way_round(idle, requests) or fix)
+        return _never(idle, requests, never)
+    hand_made = {use.slice.name for use in occupancy.slices if use.use == "hand-made"}
     if "Pending the preemption" in workload.pending_text:
-        return Reason("no-capacity", now.summary, "Wait: Kueue is preempting other jobs to make room.")
-    if lone := [holder.name for holder in now.in_the_way if not holder.namespace]:
-        fix = (
-            f"Slice {listed(lone, 3)} belongs to no job and will not end by itself: see `tpuctl slices list`."
-        )
-        return Reason("no-capacity", now.summary, fix)
-    fix = _way_round(occupancy, requests) or "`tpuctl capacity` shows the largest shape that fits now."
-    return Reason("no-capacity", now.summary, f"Wait: it starts once there is room. {fix}")
+        fix = "Wait: Kueue is preempting other jobs to make room."
+    elif lone := [
+        holder.name for holder in now.in_the_way if not holder.namespace and holder.name in hand_made
+    ]:
+        fix = f"A hand-made Slice does not end by itself: ask the owner of {listed(lone, 3)} to delete it."
+    else:
+        other = _way_round(occupancy, requests) or "`tpuctl capacity` shows the largest shape that fits now."
+        fix = f"Wait: it starts once there is room. {other}"
+    return Reason("no-capacity", now.summary, fix)
+
+
+def _never(idle: Occupancy, requests: list[Request], room: Room) -> Reason:
+    kinds = {item.kind for block in room.blocks for item in block.unusable}
+    if "taint" in kinds and not any(block.free for block in room.blocks):
+        anything = [{"operator": "Exists"}]
+        if not _misfit(
+            idle, [item._replace(rules=item.rules._replace(tolerations=anything)) for item in requests]
+        ):
+            return Reason("taint", room.summary, "Have the taint removed, or tolerate it and submit again.")
+    largest = max((block.free + len(block.unusable) for block in room.blocks), default=0)
+    fix = "Choose a smaller topology; `tpuctl capacity` shows the largest that fits."
+    if kinds and largest >= requests[0].needed_per_block:
+        remedy = "Loosen the node selector" if "selector" in kinds else "Have the unusable cubes repaired"
+        fix = f"{remedy}, or choose a smaller topology; `tpuctl capacity` shows both."
+    return Reason("never-fits", room.summary, _way_round(idle, requests) or fix)
 
 
 def _way_round(occupancy: Occupancy, requests: list[Request]) -> str | None:

@@ -46,7 +46,7 @@ def explain(facts: Facts) -> Reason:
         case "queued":
             return why_queued(facts)
         case "forming":
-            return _slice_trouble(facts) or _forming(facts)
+            return _slice_trouble(facts) or _after_eviction(job, _forming(facts))
     if trouble := _slice_trouble(facts) or _lost_nodes(job):
         return trouble
     if job.state == "running":
@@ -134,6 +134,16 @@ def _forming(facts: Facts) -> Reason:
     return Reason("forming", sentence(f"The job has its cubes, and waits for {said}"), fix, routine=True)
 
 
+def _after_eviction(job: Job, reason: Reason) -> Reason:
+    """A job that loops through evictions looks, at any one moment, as if it were merely forming."""
+    for workload in job.live_workloads:
+        past = workload.status.condition("TPUSliceFailure") or workload.status.condition("Evicted")
+        if past and past.message:
+            history = sentence(f"It was evicted before: {past.message.removeprefix('Previously: ')}")
+            return reason._replace(summary=f"{reason.summary} {history}", routine=False)
+    return reason
+
+
 def _lost_nodes(job: Job) -> Reason | None:
     nodes = [node.name for workload in job.live_workloads for node in workload.status.unhealthy_nodes]
     if not nodes:
@@ -174,9 +184,5 @@ def _starting(facts: Facts) -> Reason:
     stage = (
         f"restarting (restart {job.restarts})" if job.restarts else "admitted" if job.queue else "starting"
     )
-    return Reason(
-        "pods",
-        f"The job is {stage}, and {pod_progress(facts)}.",
-        "Wait: large images take minutes.",
-        routine=True,
-    )
+    fix = "Wait: large images take minutes." if facts.pods else "Wait; if that lasts, run `tpuctl doctor`."
+    return Reason("pods", f"The job is {stage}, and {pod_progress(facts)}.", fix, routine=True)
