@@ -17,8 +17,8 @@ from tpuctl.sandbox.cluster.objects import (
 from tpuctl.sandbox.cluster.pods import create_pods, has_ended, phase_of, pod_from
 from tpuctl.sandbox.cluster.podsets import pod_sets
 from tpuctl.sandbox.cluster.store import Store
+from tpuctl.tpu import labels
 
-_LWS = "leaderworkerset.sigs.k8s.io/"
 Ranked = list[tuple[int, Obj]]
 
 
@@ -60,8 +60,12 @@ def _group_pods(store: Store, addons: Addons, lws: Obj, group: int) -> Ranked:
         for rank in range(pod_set.pods * pod_set.replicas):
             worker = len(pods)
             name = f"{name_of(lws)}-{group}" + (f"-{worker}" if worker else "")
-            marks = {"name": name_of(lws), "group-index": group, "worker-index": worker}
-            pod = pod_from(template, lws, name, {_LWS + k: str(v) for k, v in marks.items()})
+            marks = {
+                labels.LWS_NAME: name_of(lws),
+                labels.LWS_GROUP_INDEX: str(group),
+                labels.LWS_WORKER_INDEX: str(worker),
+            }
+            pod = pod_from(template, lws, name, marks)
             pod["spec"]["restartPolicy"] = "Always"
             pods.append((rank, pod))
     return pods
@@ -78,9 +82,9 @@ def _ray_pods(owner: Obj) -> Ranked:
     for pod_set in () if owner["spec"].get("suspend") else pod_sets(owner):
         is_head = pod_set.name == "head"
         marks = {
-            "ray.io/cluster": name_of(owner),
+            labels.RAY_CLUSTER: name_of(owner),
             "ray.io/group": "headgroup" if is_head else pod_set.name,
-            "ray.io/node-type": "head" if is_head else "worker",
+            labels.RAY_NODE_TYPE: "head" if is_head else "worker",
         }
         for rank in range(pod_set.pods * pod_set.replicas):
             suffix = "head" if is_head else f"{pod_set.name}-worker-{rank}"

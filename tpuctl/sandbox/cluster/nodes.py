@@ -73,13 +73,13 @@ class Nodes:
             labels.NODE_POOL: pool,
             "kubernetes.io/arch": "amd64",
             "kubernetes.io/os": "linux",
-            "node.kubernetes.io/instance-type": machine,
+            labels.INSTANCE_TYPE: machine,
             "topology.kubernetes.io/zone": ZONE,
             "topology.kubernetes.io/region": LOCATION,
             "topology.gke.io/zone": ZONE,
             "cloud.google.com/gke-os-distribution": "cos",
             "cloud.google.com/gke-provisioning": "standard",
-            "cloud.google.com/machine-family": machine.partition("-")[0],
+            labels.MACHINE_FAMILY: machine.partition("-")[0],
         }
         group = f"projects/{PROJECT}/zones/{ZONE}/instanceGroupManagers/gke-{digest(pool, 8)}-grp"
         notes = {_OURS: "true", "node.gke.io/created-by-mig": group}
