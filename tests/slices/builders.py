@@ -1,7 +1,6 @@
 """Made-up fleets, as objects shaped like those in the recordings."""
 
 import hashlib
-import os
 from datetime import UTC, datetime, timedelta
 
 from tpuctl.kube import resources
@@ -82,7 +81,7 @@ def slice_on(
 def workload_on(job, nodes, uid=None):
     """The admitted Workload of the JobSet `job`, with its node names compressed as Kueue does it."""
     uid, names = uid or digest(job), [name_of(node) for node in nodes]
-    prefix = os.path.commonprefix(names)
+    prefix = "gke-tpu-"
     values = {"individual": {"prefix": prefix, "roots": [name.removeprefix(prefix) for name in names]}}
     chunk = {
         "domainCount": len(names),

@@ -7,6 +7,7 @@ from tpuctl.sandbox.google.access import Access
 from tpuctl.sandbox.google.compute import ComputeOperations, Policies
 from tpuctl.sandbox.google.gke import GkeCluster
 from tpuctl.sandbox.google.mishaps import Mishaps
+from tpuctl.sandbox.google.monitoring import Monitoring
 from tpuctl.sandbox.google.node_pools import NodePools
 from tpuctl.sandbox.google.operations import Operations
 from tpuctl.sandbox.google.reservations import Reservations
@@ -19,6 +20,7 @@ Row = tuple[str, str, str, Answer]
 
 _LOCATION = "/v1/projects/{own_project}/locations/{location}"
 _CLUSTER = _LOCATION + "/clusters/{cluster}"
+_TIME_SERIES = "/v3/projects/{own_project}/timeSeries"
 _REGION = "/compute/v1/projects/{own_project}/regions/{location}"
 _PROJECT = "/compute/v1/projects/{project}"
 _ZONE = _PROJECT + "/zones/{zone}"
@@ -40,6 +42,7 @@ class Google:
             *_policy_rows(Policies(world, compute), compute),
             *_reservation_rows(Reservations(world, cluster, compute), compute),
             *_iam_rows(access),
+            ("GET", _TIME_SERIES, "monitoring.timeSeries.list", Monitoring(cluster).list_time_series),
         ]
         self.routes = [
             web.route(method, path, access.guarded(permission, answer))
