@@ -34,4 +34,6 @@ def manifest_diff(before: Manifest | None, after: Manifest | None) -> list[str]:
 
 def _lines(manifest: Manifest | None) -> list[str]:
     # Sorted, because a server orders keys differently from a file.
-    return to_yaml(json.loads(json.dumps(portable(manifest), sort_keys=True))).splitlines() if manifest else []
+    return (
+        to_yaml(json.loads(json.dumps(portable(manifest), sort_keys=True))).splitlines() if manifest else []
+    )

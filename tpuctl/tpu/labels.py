@@ -22,6 +22,7 @@ MAINTENANCE_TIME = _GKE + "scheduled-maintenance-time"
 MAINTENANCE_ACTIVE = _GKE + "active-node-maintenance"
 TERMINATION_TAINT = _GKE + "impending-node-termination"
 HOSTNAME = "kubernetes.io/hostname"
+ZONE = "topology.kubernetes.io/zone"
 
 
 def partition_id(shape: object) -> str:

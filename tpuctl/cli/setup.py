@@ -1,0 +1,220 @@
+"""`tpuctl setup`: Google's whole guide, as plan then apply."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from tpuctl.cli import pool_options as options
+from tpuctl.cli.command import Invocation, Uses, command, group
+from tpuctl.cli.layout import change_summary, diff_lines, finding_lines
+from tpuctl.cli.views.provisioning import Folds, show_plan, show_result
+from tpuctl.errors import TpuctlError, UsageError
+from tpuctl.provision.pool_request import MAX_OPERATIONS, PoolRequest, parse_cloud_labels, parse_node_labels
+from tpuctl.reports import counted, has_errors
+
+if TYPE_CHECKING:
+    from tpuctl.provision.setup import SetupPlan
+
+app = group()
+
+_EXAMPLE = """\
+tpuctl setup --dry-run
+tpuctl setup --yes --quota healthy --spare-cubes 2 --priority-classes
+tpuctl setup --yes -n vision --researcher group:vision@example.com"""
+_PICK_UP = "Google's operations go on. Run the same command again to pick up where this stopped."
+
+
+def _option(flag: str, text: str, metavar: str | None = None, **more: Any) -> Any:
+    return typer.Option(flag, help=text, metavar=metavar, show_default=False, **more)
+
+
+Text = str | None
+
+
+@command(app, "setup", example=_EXAMPLE, uses=Uses.CLUSTER | Uses.GOOGLE | Uses.CONSENT | Uses.NAMESPACE)
+def setup(
+    run: Invocation,
+    dry_run: Annotated[bool, _option("--dry-run", "Show the plan and a diff; change nothing.")] = False,
+    export: Annotated[
+        Path | None, _option("--export", "Write manifests and a script; change nothing.", "DIR")
+    ] = None,
+    adopt: Annotated[
+        bool, _option("--adopt", "Also edit controllers and queues that others installed.")
+    ] = False,
+    skip_checks: Annotated[bool, _option("--skip-checks", "Go on although a check finds an error.")] = False,
+    queue: Annotated[Text, _option("--queue", "Name of the LocalQueue. Default: lq.", "NAME")] = None,
+    cluster_queue: Annotated[
+        Text, _option("--cluster-queue", "Name of the ClusterQueue. Default: cq.", "NAME")
+    ] = None,
+    quota: Annotated[
+        Text, _option("--quota", "A number of chips, unlimited (at first) or healthy.", "CHIPS")
+    ] = None,
+    spare_cubes: Annotated[
+        int | None, _option("--spare-cubes", "Healthy cubes to keep out of the quota.", "N", min=0)
+    ] = None,
+    priority_classes: Annotated[
+        bool, _option("--priority-classes", "Add low, normal and high, with preemption.")
+    ] = False,
+    migrate_queue: Annotated[
+        bool, _option("--migrate-queue", "Move an idle queue to a Topology with sub-slices.")
+    ] = False,
+    researchers: Annotated[
+        list[str] | None,
+        _option("--researcher", "Let user:EMAIL or group:EMAIL run jobs in the namespace.", "WHO"),
+    ] = None,
+    slice_reuse: Annotated[
+        bool | None,
+        _option("--slice-reuse/--no-slice-reuse", "Keep a finished job's Slices for the next. On at first."),
+    ] = None,
+    kueue_version: Annotated[
+        Text, _option("--kueue-version", "Install or move to this Kueue.", "TAG")
+    ] = None,
+    jobset_version: Annotated[Text, _option("--jobset-version", "The same for JobSet.", "TAG")] = None,
+    lws_version: Annotated[Text, _option("--lws-version", "The same for LWS.", "TAG")] = None,
+    kueue_cpu: Annotated[
+        Text, _option("--kueue-cpu", "Kueue's CPUs. Default: by the size of the fleet.", "N")
+    ] = None,
+    kueue_memory: Annotated[Text, _option("--kueue-memory", "Kueue's memory, such as 16Gi.", "SIZE")] = None,
+    slice_controller_cpu: Annotated[
+        Text, _option("--slice-controller-cpu", "The Kueue slice controller's CPUs.", "N")
+    ] = None,
+    slice_controller_memory: Annotated[
+        Text, _option("--slice-controller-memory", "Its memory.", "SIZE")
+    ] = None,
+    slice_controller_image: Annotated[
+        Text, _option("--slice-controller-image", "Its image.", "IMAGE")
+    ] = None,
+    mirror: Annotated[
+        Text, _option("--mirror", "Download add-ons from here in place of GitHub.", "URL")
+    ] = None,
+    manifests_dir: Annotated[
+        Text, _option("--manifests-dir", "Read add-ons from files such as kueue-v0.18.6.yaml.", "DIR")
+    ] = None,
+    no_pools: Annotated[bool, _option("--no-pools", "Leave reservations and node pools alone.")] = False,
+    reservation: options.Reservation = None,
+    reservation_project: options.ReservationProject = None,
+    zone: options.Zone = None,
+    blocks: options.Blocks = None,
+    sub_blocks: options.SubBlocks = None,
+    count: options.Count = None,
+    healthy_only: options.HealthyOnly = False,
+    by: options.Aim = options.By.sub_block,
+    policy: options.Policy = None,
+    service_account: options.ServiceAccount = None,
+    disk_type: options.DiskType = None,
+    disk_size: options.DiskSize = None,
+    max_pods_per_node: options.MaxPods = None,
+    node_labels: options.NodeLabels = None,
+    cloud_labels: options.CloudLabels = None,
+    recreate: options.Recreate = False,
+    parallel: options.Parallel = MAX_OPERATIONS,
+) -> int:
+    """Make a cluster ready for dynamic slicing: node pools, controllers and queues.
+
+    It shows a plan and asks first. A second run changes nothing, and keeps what earlier options chose.
+    """
+    from tpuctl.provision.choices import Choices
+    from tpuctl.provision.export import require_empty
+    from tpuctl.provision.setup import plan_setup
+
+    versions = _given(kueue=kueue_version, jobset=jobset_version, lws=lws_version)
+    choices = Choices(
+        namespace=run.session.namespace,
+        queue=run.session.settings.queue,
+        cluster_queue=cluster_queue,
+        quota=quota,
+        spare_cubes=spare_cubes,
+        priority_classes=priority_classes,
+        migrate_queue=migrate_queue,
+        researchers=tuple(researchers or ()),
+        versions={key: "v" + version.removeprefix("v") for key, version in versions.items()},
+        sizes={
+            "kueue": _given(cpu=kueue_cpu, memory=kueue_memory),
+            "slice-controller": _given(cpu=slice_controller_cpu, memory=slice_controller_memory),
+        },
+        slice_controller_image=slice_controller_image,
+        reuse=slice_reuse,
+        adopt=adopt,
+    )
+    pools = PoolRequest(
+        blocks=tuple(blocks or ()),
+        sub_blocks=tuple(sub_blocks or ()),
+        count=count,
+        healthy_only=healthy_only,
+        by=by.value,
+        policy=policy,
+        service_account=service_account,
+        disk_type=disk_type,
+        disk_size_gb=disk_size,
+        max_pods_per_node=max_pods_per_node,
+        node_labels=parse_node_labels(node_labels or ()),
+        labels=parse_cloud_labels(cloud_labels or ()),
+        recreate=recreate,
+        parallel=parallel,
+    )
+    if no_pools and pools != PoolRequest():
+        raise UsageError(
+            "--no-pools leaves nothing for the pool options to do.", fix="Drop one or the other."
+        )
+    if export:
+        require_empty(export)
+    run.out.info(f"Cluster {run.session.cluster_ref}")
+    plan = plan_setup(run.session, choices, None if no_pools else pools)
+    _report_checks(run, plan, skip_checks)
+    return _review(run, plan, export) if dry_run or export else _apply(run, plan)
+
+
+def _given(**values: str | None) -> dict[str, str]:
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _report_checks(run: Invocation, plan: SetupPlan, skip: bool) -> None:
+    run.out.note(finding_lines((item for item in plan.findings if item.severity != "ok"), run.out.width))
+    if has_errors(plan.findings) and not skip:
+        raise TpuctlError("A check failed, so nothing was changed.", fix="Mend it, or pass --skip-checks.")
+
+
+def _folds(plan: SetupPlan) -> Folds:
+    from tpuctl.provision.components import COMPONENTS, version_of
+
+    versions = {step.part: version_of(step.manifest) for step in plan.steps if step.kind == "Deployment"}
+    titles = {item.key: f"{item.title} {versions.get(item.key) or ''}".strip() for item in COMPONENTS}
+    return {
+        (step.kind, step.key[1] or None, step.key[2]): titles[step.part]
+        for step in plan.steps
+        if step.part in titles
+        and step.writes
+        and not step.edit
+        and not (step.live and step.kind == "Deployment")
+    }
+
+
+def _review(run: Invocation, plan: SetupPlan, folder: Path | None) -> int:
+    from tpuctl.provision.export import SCRIPT, export_plan
+    from tpuctl.provision.setup import plan_diff
+
+    if folder:
+        files = export_plan(run.session, plan, folder)
+        run.out.info(f"Wrote {counted(len(files), 'file')}. {folder / SCRIPT} carries out this plan.")
+    elif not run.out.structured:
+        run.out.print(diff_lines(plan_diff(plan)))
+    return show_result(run, plan.changes, _folds(plan), dry_run=True)
+
+
+def _apply(run: Invocation, plan: SetupPlan) -> int:
+    from tpuctl.provision.setup import apply_setup, require_rights
+
+    folds = _folds(plan)
+    for step in plan.steps:
+        if step.kind in ("Deployment", "ClusterQueue") and step.action == "unchanged" and step.detail:
+            run.out.info(f"Using {step.kind} {step.key[2]}, {step.detail}.")
+    if any(change.action in ("created", "configured") for change in plan.changes):
+        require_rights(run.session, plan)
+        show_plan(run, plan.changes, folds)
+        run.out.confirm(f"Plan: {change_summary(plan.changes)}. Go ahead?")
+    run.on_interrupt = _PICK_UP
+    outcome = apply_setup(run.session, plan)
+    return show_result(run, outcome.changes, folds, outcome.errors)

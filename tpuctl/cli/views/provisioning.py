@@ -1,0 +1,78 @@
+"""Plans and results of setup and cleanup. A controller's dozens of objects take one line."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import groupby
+
+from tpuctl.cli.command import Invocation
+from tpuctl.cli.layout import change_summary, change_table
+from tpuctl.cli.terminal import Line
+from tpuctl.errors import TpuctlError
+from tpuctl.reports import Change, counted, listed
+
+Folds = Mapping[tuple[str, str | None, str], str]
+"""For the kind, namespace and name of an object, the title of the line that stands for it."""
+
+_MOST_POOL_LINES = 8
+
+
+def plan_lines(changes: Sequence[Change], folds: Folds, width: int | None) -> list[Line]:
+    shown = list(_folded([change for change in changes if change.action != "unchanged"], folds))
+    return change_table(shown, width) if shown else []
+
+
+def _folded(changes: Sequence[Change], folds: Folds) -> Iterator[Change]:
+    groups: dict[object, list[Change]] = {}
+    for change in changes:
+        title = folds.get((change.kind, change.namespace, change.name))
+        groups.setdefault((title, change.action) if title else change, []).append(change)
+    lines = [
+        Change("Component", key[0], key[1], counted(len(items), "object"))
+        if isinstance(key, tuple) and len(items) > 3
+        else item
+        for key, items in groups.items()
+        for item in (items[:1] if len(items) > 3 else items)
+    ]
+    for routine, group in groupby(lines, key=_routine_pool):
+        run = list(group)
+        if routine and len(run) > _MOST_POOL_LINES:
+            yield from run[:2]
+            yield Change("NodePool", "...", run[0].action, f"{len(run) - 3} more; -v lists them")
+            yield run[-1]
+        else:
+            yield from run
+
+
+def _routine_pool(change: Change) -> str | None:
+    """Its action, if the line says no more than where the pool is."""
+    plain = change.kind == "NodePool" and change.action in ("created", "deleted") and " " not in change.detail
+    return change.action if plain else None
+
+
+def show_plan(run: Invocation, changes: Sequence[Change], folds: Folds) -> None:
+    run.out.note(_lines(run, changes, folds))
+
+
+def _lines(run: Invocation, changes: Sequence[Change], folds: Folds) -> list[Line]:
+    out = run.out
+    return change_table(changes, out.width) if out.verbose else plan_lines(changes, folds, out.width)
+
+
+def show_result(
+    run: Invocation,
+    changes: Sequence[Change],
+    folds: Folds,
+    errors: Sequence[TpuctlError] = (),
+    *,
+    dry_run: bool = False,
+) -> int:
+    """Returns the exit code, or raises the first error once everything else has been said."""
+    out = run.out
+    out.show(changes, lambda: _lines(run, changes, folds))
+    failed = [change.name for change in changes if change.action == "failed"]
+    summary = f"{'Dry run: ' if dry_run else ''}{change_summary(changes) or 'Nothing to do'}."
+    out.info(f"{summary} Failed: {listed(failed)}." if failed else summary)
+    for error in errors[1:]:
+        out.error(error)
+    if errors:
+        raise errors[0]
+    return 1 if failed else 0

@@ -1,0 +1,45 @@
+"""Giving researchers the rights that submit, jobs, slices and capacity need."""
+
+import re
+
+from tpuctl.documents import Manifest
+from tpuctl.errors import UsageError
+from tpuctl.kube import resources
+from tpuctl.kube.client import Kube
+from tpuctl.provision.choices import Choices
+from tpuctl.provision.steps import Step, key_of, plan_edit, plan_object, read_live
+from tpuctl.provision.templates import load_template
+
+PART = "access"
+
+
+def parse_subject(text: str) -> Manifest:
+    if match := re.fullmatch(r"serviceaccount:([-a-z0-9]+)[/:]([-a-z0-9.]+)", text):
+        return {"kind": "ServiceAccount", "name": match[2], "namespace": match[1]}
+    if match := re.fullmatch(r"(user|group):(\S+)|()([^\s:]+@[^\s:]+)", text):
+        kind = "Group" if match[1] == "group" else "User"
+        return {"apiGroup": resources.ROLE.group, "kind": kind, "name": match[2] or match[4]}
+    fix = "Write user:EMAIL, group:EMAIL or serviceaccount:NAMESPACE/NAME."
+    raise UsageError(f"{text!r} does not name a researcher.", fix=fix)
+
+
+def plan_access(kube: Kube, choices: Choices) -> list[Step]:
+    subjects = {text: parse_subject(text) for text in choices.researchers}
+    manifests = load_template("researchers") if subjects else []
+
+    def add_subjects(binding: Manifest) -> list[str]:
+        bound = binding["subjects"] = binding.get("subjects") or []
+        added = {text: subject for text, subject in subjects.items() if subject not in bound}
+        bound += added.values()
+        return [f"add {text}" for text in added]
+
+    for manifest in manifests:
+        if manifest["kind"] == resources.ROLE_BINDING.kind:
+            manifest["metadata"]["namespace"] = choices.namespace
+    live = read_live(kube, manifests)
+    return [
+        plan_edit(PART, item, live.get(key_of(item)), add_subjects, adopt=choices.adopt)
+        if "roleRef" in item
+        else plan_object(kube, PART, item, live.get(key_of(item)), adopt=choices.adopt)
+        for item in manifests
+    ]

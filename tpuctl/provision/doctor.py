@@ -1,0 +1,135 @@
+"""Every prerequisite in one run. What cannot be read is unknown, and never stops the other checks."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+
+from tpuctl.cloud.clusters import GkeCluster
+from tpuctl.cloud.policies import find_policy
+from tpuctl.cloud.records import last_segment, region_of
+from tpuctl.cluster.namespaces import Namespace
+from tpuctl.cluster.nodes import read_fleet
+from tpuctl.cluster.queues import read_queues
+from tpuctl.cluster.slices import Slice
+from tpuctl.concurrency import Task, map_concurrently, start
+from tpuctl.errors import Denied, NotFound, TpuctlError, Unauthenticated, Unreachable, UsageError
+from tpuctl.kube import resources
+from tpuctl.provision import cluster_checks as inside
+from tpuctl.provision import google_checks as outside
+from tpuctl.provision.components import KUEUE, SLICE_CONTROLLER
+from tpuctl.provision.inventory import read_controllers
+from tpuctl.provision.permission_checks import check_google_permissions, check_kubernetes_rights
+from tpuctl.provision.pool_state import join_pools, read_pool_nodes
+from tpuctl.provision.reservations import Layout, read_layout
+from tpuctl.provision.room_check import check_room, read_cpu_nodes, sketch_controller
+from tpuctl.provision.steps import WEBHOOKS, list_manifests
+from tpuctl.reports import Finding
+from tpuctl.session import Session
+from tpuctl.tpu.topology import HOSTS_PER_CUBE
+
+Checks = dict[str, Callable[[], Iterable[Finding]]]
+"""By the rule under which each reports that it could not be made."""
+
+
+def diagnose(session: Session) -> list[Finding]:
+    gke, findings = None, []
+    try:
+        gke = session.connect_gke()
+    except (Denied, Unreachable, UsageError) as error:
+        if isinstance(error, UsageError) and session.is_gke:
+            raise
+        message = f"The cluster, its pools and its reservation were not checked. {error.message}"
+        findings.append(Finding("unknown", "google", message, error.fix))
+    layout = start(read_layout, session) if gke else None
+    checks = _google_checks(session, gke, layout) if gke and layout else {}
+    checks |= _cluster_checks(session, gke, layout)
+    errors: list[TpuctlError] = []
+
+    def run(rule: str) -> list[Finding]:
+        try:
+            return list(checks[rule]())
+        except TpuctlError as error:
+            errors.append(error)
+            message = f"Not checked: {error.message} {error.detail}".strip()
+            return [Finding("unknown", rule, message, error.fix)]
+
+    findings += [finding for found in map_concurrently(run, checks, limit=len(checks)) for finding in found]
+    if len(errors) == len(checks) and isinstance(errors[0], Unauthenticated | Unreachable):
+        raise errors[0]
+    return findings
+
+
+def _google_checks(session: Session, gke: GkeCluster, layout: Task[Layout]) -> Checks:
+    def reservation() -> Iterable[Finding]:
+        try:
+            return outside.check_reservation(layout.result())
+        except NotFound as error:
+            # Pools on a shared reservation are proof that there is one, in another project.
+            has_pools = any(pool.is_tpu7x for pool in gke.node_pools)
+            return [
+                Finding("unknown" if has_pools else "error", "reservation-mode", error.message, error.fix)
+            ]
+
+    def policies() -> Iterable[Finding]:
+        ref = session.cluster_ref
+        names = {last_segment(pool.placement_policy.policy_name) for pool in gke.node_pools if pool.is_tpu7x}
+        place = (session.google, ref.project, region_of(ref.location))
+        return outside.check_policies({name: find_policy(*place, name) for name in sorted(names) if name})
+
+    return {
+        "cluster-mode": lambda: [*outside.check_cluster(gke), *outside.check_slice_controller(gke)],
+        "reservation-mode": reservation,
+        "maintenance": lambda: outside.check_maintenance(layout.result()),
+        "policy-mode": policies,
+        "pools": lambda: outside.check_pools(join_pools(gke.node_pools, read_pool_nodes(session))),
+        "pod-addresses": lambda: outside.check_pod_range(gke, _free_cubes(layout.result())),
+        "google-permissions": lambda: check_google_permissions(session),
+    }
+
+
+def _free_cubes(layout: Layout) -> int:
+    return sum(not cube.sub_block.hosts_in_use for cube in layout.cubes)
+
+
+def _cluster_checks(session: Session, gke: GkeCluster | None, layout: Task[Layout] | None) -> Checks:
+    kube, namespace = session.kube, session.namespace
+    installed, fleet = start(read_controllers, kube), start(read_fleet, kube)
+    queues = start(read_queues, kube, namespace)
+
+    def webhooks() -> Iterable[Finding]:
+        configurations = [item for resource in WEBHOOKS for item in list_manifests(kube, resource)]
+        return inside.check_webhooks(installed.result(), configurations)
+
+    def room() -> Iterable[Finding]:
+        nodes, running = read_cpu_nodes(kube), installed.result().deployments
+        size = len(fleet.result().hosts)
+        if not size and layout:
+            with suppress(TpuctlError):  # the reservation's own check reports it
+                size = len(layout.result().cubes) * HOSTS_PER_CUBE
+        sized = (KUEUE, SLICE_CONTROLLER)
+        missing = [sketch_controller(component, size) for component in sized if component not in running]
+        grows = bool(gke and gke.autoscaling.enable_node_autoprovisioning)
+        return check_room(nodes, [*running.values(), *missing], grows=grows)
+
+    def levels() -> Iterable[Finding]:
+        return inside.check_levels(
+            queues.result(), fleet.result(), inside.supports_sub_slices(gke, fleet.result())
+        )
+
+    def default_class() -> Iterator[Finding]:
+        found = kube.find(resources.NAMESPACE, namespace, into=Namespace) or Namespace()
+        message = f"Namespace {namespace} has no default ComputeClass to strand slice jobs."
+        yield found.stranding or outside.ok("namespace-default-class", message)
+
+    return {
+        "controller-versions": lambda: inside.check_versions(installed.result().deployments),
+        "controller-health": lambda: inside.check_health(installed.result()),
+        "webhooks": webhooks,
+        "controller-room": room,
+        "controller-sizes": lambda: inside.check_sizes(installed.result(), fleet.result()),
+        "kueue-config": lambda: inside.check_kueue_config(installed.result()),
+        "queue": lambda: inside.check_queues(queues.result(), namespace),
+        "topology-levels": levels,
+        "namespace-default-class": default_class,
+        "stuck-slices": lambda: inside.check_slices(kube.list_if_installed(resources.SLICE, into=Slice)),
+        "kubernetes-permissions": lambda: check_kubernetes_rights(kube),
+    }
