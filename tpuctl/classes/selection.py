@@ -10,7 +10,7 @@ from tpuctl.documents import Document, Manifest, dig, format_path
 from tpuctl.errors import UsageError
 from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import REQUIRED_TERMS, NodeRules
-from tpuctl.tpu.workloads import Path, PodGroup, pod_templates
+from tpuctl.tpu.workloads import WORKLOAD_KINDS, Path, PodGroup, pod_templates
 
 _PREFERRED_TERMS = ("affinity", "nodeAffinity", "preferredDuringSchedulingIgnoredDuringExecution")
 _EXPRESSIONS = Many({"key": Text(), "operator": Text(), "values": Many(Text())})
@@ -51,6 +51,11 @@ def templates_in(document: Document) -> list[PodGroup]:
                 place = f"{document.source}, line {document.line_of(problem.path)}"
                 raise UsageError(f"{place}, {format_path(problem.path)}: {problem.message}", fix=problem.fix)
     return groups
+
+
+def require_workload(documents: list[Document]) -> None:
+    if not any(map(templates_in, documents)):
+        raise UsageError("The file holds no workload.", fix=f"Give one of: {', '.join(WORKLOAD_KINDS)}.")
 
 
 def selection_problems(group: PodGroup, inherited: str | None = None) -> Iterator[Problem]:
@@ -96,6 +101,9 @@ def _ineffective(group: PodGroup, name: str | None, at: Path) -> Iterator[Proble
 
 def with_class(documents: list[Document], name: str) -> list[Manifest]:
     """Every document, with each pod template selecting the class. Refuses what would then not run."""
+    require_workload(documents)
+    if not name:
+        raise UsageError("The name of the class is empty.", fix="Name one that `tpuctl classes list` shows.")
     manifests = []
     for document in documents:
         manifest = copy.deepcopy(document.body)

@@ -71,8 +71,7 @@ def check_shape(value: Any, shape: Shape, path: Path = ()) -> Iterator[Problem]:
     if isinstance(shape, Needed):
         shape = shape.shape
     if expected := _unmet(value, shape):
-        found = {dict: "a mapping", list: f"a list of {len(value) if isinstance(value, list) else 0}"}
-        message = f"Expected {expected}, not {found.get(type(value)) or repr(value)[:80]}."
+        message = f"Expected {expected}, not {_shown(value)}."
         yield Problem(path, "class-field", message, _correction(value, shape))
     elif isinstance(shape, Many):
         for index, item in enumerate(value):
@@ -82,6 +81,12 @@ def check_shape(value: Any, shape: Shape, path: Path = ()) -> Iterator[Problem]:
             yield from check_shape(item, Text(), (*path, key))
     elif isinstance(shape, Mapping):
         yield from _check_fields(value, shape, path)
+
+
+def _shown(value: Any) -> str:
+    if isinstance(value, dict | list):
+        return f"a {'list' if isinstance(value, list) else 'mapping'} of {len(value)}"
+    return "null" if value is None else repr(value)[:80]
 
 
 def _check_fields(value: dict[str, Any], fields: Mapping[str, Shape], path: Path) -> Iterator[Problem]:

@@ -32,9 +32,12 @@ def when_unsatisfiable(spec: Manifest) -> str:
     return str(spec.get("whenUnsatisfiable", DO_NOT_SCALE_UP))
 
 
-def last_resort(spec: Manifest) -> str:
+def last_resort(name: str, spec: Manifest) -> str:
     if when_unsatisfiable(spec) == SCALE_UP_ANYWAY:
-        return "GKE adds a node outside the rules: from any pool of the class, or a new E2 pool."
+        source = (
+            "as the pod's selectors ask" if name == CLUSTER_DEFAULT else "from its pools, or a new E2 one"
+        )
+        return f"GKE adds a node outside the class's rules, {source}."
     return "Pods stay Pending until a rule can be met; a failed rule is tried again after 5 minutes."
 
 

@@ -59,6 +59,9 @@ BUILT_IN = (
     CRD,
     MUTATING_WEBHOOKS,
     VALIDATING_WEBHOOKS,
+    # Stored, not enforced.
+    Kind(_ADMISSION, "v1", "ValidatingAdmissionPolicy", "validatingadmissionpolicies", namespaced=False),
+    _built_in(_ADMISSION, "ValidatingAdmissionPolicyBinding", cluster=True),
     Kind("", "v1", "Endpoints", "endpoints"),
     _built_in("", "ConfigMap", "cm"),
     _built_in("", "Secret"),

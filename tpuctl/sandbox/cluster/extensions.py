@@ -14,6 +14,7 @@ The built-in scheduler leaves alone any pod that names another; `cluster.store.b
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from tpuctl.sandbox.cluster.compute_classes import add_compute_classes
 from tpuctl.sandbox.cluster.metrics import serve_controller_metrics
 
 if TYPE_CHECKING:
@@ -21,4 +22,5 @@ if TYPE_CHECKING:
 
 EXTENSIONS: list[Callable[["Cluster"], None]] = [
     serve_controller_metrics,
+    add_compute_classes,
 ]

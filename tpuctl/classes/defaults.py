@@ -1,0 +1,186 @@
+"""The default class of a namespace, and the defaults of a whole cluster at a glance."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import msgspec
+
+from tpuctl.classes import spec as specs
+from tpuctl.classes import versions
+from tpuctl.classes.consumers import Census, Consumer, take_census
+from tpuctl.classes.gke import optional_cluster
+from tpuctl.classes.lint import is_system_namespace, namespace_problems
+from tpuctl.classes.plans import Plan, Step
+from tpuctl.classes.records import ComputeClass, read_classes, require_class
+from tpuctl.classes.selection import conflicting_keys
+from tpuctl.cluster.namespaces import DEFAULT_LABELS, Namespace
+from tpuctl.cluster.queues import Queues, read_queues
+from tpuctl.concurrency import start
+from tpuctl.errors import Forbidden
+from tpuctl.kube import resources
+from tpuctl.kube.client import Kube
+from tpuctl.reports import Change, Finding, listed
+from tpuctl.session import Session
+from tpuctl.tpu import labels
+
+
+class ClusterDefault(msgspec.Struct):
+    switch: str
+    """on, off or unknown."""
+    class_exists: bool | None
+    summary: str
+
+
+class NamespaceDefault(msgspec.Struct):
+    namespace: str
+    all_pods: str | None
+    non_daemonset: str | None
+
+
+class Defaults(msgspec.Struct):
+    cluster: ClusterDefault
+    namespaces: list[NamespaceDefault]
+    findings: list[Finding]
+
+
+_CLUSTER_STATES = {
+    ("on", True): "Class default applies to every pod that has no other class.",
+    ("on", False): "No class is named default, so the switch changes nothing.",
+    ("off", True): "Class default exists, but GKE ignores it while the switch is off.",
+    ("off", False): "The cluster has no default class.",
+    ("unknown", True): "Class default exists, and applies if the switch is on.",
+    ("unknown", False): "No class is named default, so the cluster has no default class.",
+}
+
+
+def cluster_default(session: Session, class_exists: bool | None) -> ClusterDefault:
+    cluster = optional_cluster(session)
+    switch = "unknown" if not cluster else "on" if cluster.default_compute_class_enabled else "off"
+    if class_exists is None:
+        return ClusterDefault(switch, None, "Not allowed to list ComputeClasses.")
+    return ClusterDefault(switch, class_exists, _CLUSTER_STATES[switch, class_exists])
+
+
+def classes_if_allowed(kube: Kube) -> dict[str, ComputeClass] | None:
+    try:
+        return read_classes(kube)
+    except Forbidden:
+        return None
+
+
+def show_defaults(session: Session, namespace: str | None) -> Defaults:
+    """Of one namespace, or of all that have a default and that the caller may see."""
+    kube = session.kube
+    reading = start(classes_if_allowed, kube)
+    found = None if namespace else kube.list_if_allowed(resources.NAMESPACE, into=Namespace)
+    if found is None:
+        found = [kube.get(resources.NAMESPACE, namespace or session.namespace, into=Namespace)]
+    else:
+        found = [item for item in found if item.default_classes()]
+    classes = reading.result()
+    cluster = cluster_default(session, None if classes is None else specs.CLUSTER_DEFAULT in classes)
+    findings = [finding for item in found for finding in _misconfigured(item, classes)]
+    if (cluster.switch, cluster.class_exists) in (("on", False), ("off", True)):
+        fix = "`tpuctl classes default NAME --cluster-wide` sets both; --unset clears both."
+        findings.append(Finding("warning", "default-half-set", cluster.summary, fix))
+    rows = [NamespaceDefault(item.name, *map(item.metadata.labels.get, DEFAULT_LABELS)) for item in found]
+    return Defaults(cluster, rows, findings)
+
+
+def _misconfigured(namespace: Namespace, classes: dict[str, ComputeClass] | None) -> Iterator[Finding]:
+    yield from (problem.finding for problem in namespace_problems(namespace.name, namespace.metadata.labels))
+    for name in namespace.default_classes():
+        if classes is not None and name not in (*classes, *specs.WITHOUT_OBJECT):
+            message = f"The default of namespace {namespace.name} is {name}, and no such class exists."
+            fix = f"Create it, or run `tpuctl classes default --unset -n {namespace.name}`."
+            yield Finding("error", "class-missing", message, fix)
+
+
+def plan_namespace_default(kube: Kube, namespace: str, name: str | None, *, skip_daemon_sets: bool) -> Plan:
+    """Sets one label and removes the other, so that they never disagree. No name removes both."""
+    current = kube.get(resources.NAMESPACE, namespace, into=Namespace).metadata.labels
+    key = labels.DEFAULT_CLASS_NON_DAEMONSET if skip_daemon_sets else labels.DEFAULT_CLASS
+    wanted: dict[str, str | None] = dict.fromkeys(DEFAULT_LABELS) | {key: name}
+    change = partial(Change, resources.NAMESPACE.kind, namespace)
+    if all(current.get(label) == value for label, value in wanted.items()):
+        return Plan([Step(change("unchanged"))])
+    detail = (
+        f"default class {name}{', not for DaemonSets' * skip_daemon_sets}" if name else "no default class"
+    )
+    write = partial(kube.patch, resources.NAMESPACE, namespace, None, {"metadata": {"labels": wanted}})
+    findings = list(_impact(kube, namespace, name, key)) if name else []
+    message = "Only new pods are affected: running pods keep their selectors, so this change moves none."
+    findings.append(Finding("info", "default-new-pods", message, ""))
+    return Plan([Step(change("configured", detail), write)], findings)
+
+
+def _impact(kube: Kube, namespace: str, name: str, key: str) -> Iterator[Finding]:
+    census, queues = start(take_census, kube, namespace), start(read_queues, kube, namespace)
+    version = start(versions.read_version, kube)
+    if name not in specs.WITHOUT_OBJECT:
+        yield from unhealthy(require_class(read_classes(kube), name, kube))
+    yield from (problem.finding for problem in namespace_problems(namespace, {key: name}))
+    all_pods = key == labels.DEFAULT_CLASS
+    if not all_pods:
+        yield from versions.too_new({versions.SKIPPING_DAEMON_SETS}, version.result(), "error")
+        if is_system_namespace(namespace):
+            message = (
+                f"{namespace} is a system namespace: its pods will wait whenever {name} has no capacity."
+            )
+            yield Finding("warning", "default-system-namespace", message, "")
+    yield from unseen(census.result())
+    for consumer in census.result().consumers:
+        if consumer.classless:
+            yield from _harm(consumer, name, all_pods=all_pods)
+    yield from _slicing_queues(queues.result(), namespace)
+
+
+def unhealthy(item: ComputeClass) -> Iterator[Finding]:
+    if item.health == "unhealthy":
+        message = f"GKE reports class {item.name} as unhealthy, so pods that get it may stay Pending."
+        yield Finding("error", "default-unhealthy", message, f"See `tpuctl classes describe {item.name}`.")
+
+
+def unseen(census: Census) -> Iterator[Finding]:
+    if census.unknown:
+        message = f"Not allowed to list {listed(census.unknown, 10)}, so the effect on them is unknown."
+        yield Finding("unknown", "default-unchecked", message, "Ask for the right to list them.")
+
+
+def _harm(consumer: Consumer, name: str, *, all_pods: bool) -> Iterator[Finding]:
+    subject = consumer.key
+    if subject.kind == resources.DAEMON_SET.kind:
+        if all_pods:
+            message = f"New pods of {subject} would run only on nodes of class {name}."
+            yield Finding("error", "default-daemonset", message, "Pass --skip-daemonsets.")
+        else:
+            message = f"{subject} is skipped; it reaches nodes of {name} only if it tolerates their taint."
+            yield Finding("info", "default-daemonset", message, "")
+        return
+    if consumer.wants_slices:
+        message = f"{subject} would be stranded: no slicing node matches the selector of class {name}."
+        yield Finding(
+            "error", "default-strands-slices", message, "Keep slice jobs in a namespace of their own."
+        )
+    keys = sorted({key for rules in consumer.classless for key in conflicting_keys(rules)})
+    if keys and name not in specs.WITHOUT_OBJECT:
+        message = f"GKE would reject new pods of {subject}, which selects {listed(keys)}."
+        fields = listed(dict.fromkeys(labels.CLASS_FIELD_OF_SELECTOR[key] for key in keys))
+        fix = f"Replace the selector with a class that sets {fields}."
+        yield Finding("error", "default-selector-conflict", message, fix)
+
+
+def _slicing_queues(queues: Queues, namespace: str) -> Iterator[Finding]:
+    unsure = queues.local_queues is None
+    for local in queues.local_queues or ():
+        queue = queues.behind(local.name)
+        slicing = queues.is_slicing(queue) if queue else False
+        unsure |= slicing is None or queues.cluster_queues is None
+        if slicing:
+            message = (
+                f"{namespace} holds the slicing queue {local.name}: every later slice job would be stranded."
+            )
+            yield Finding("error", "default-strands-slices", message, "Set the default on another namespace.")
+    if unsure:
+        message = f"Not allowed to read the queues, so whether slice jobs run in {namespace} is unknown."
+        yield Finding("unknown", "default-unchecked", message, "Ask for the right to list Kueue's queues.")

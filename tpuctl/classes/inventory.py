@@ -1,0 +1,202 @@
+"""Listing, describing and deleting classes, with the nodes and workloads that depend on each."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+import msgspec
+
+from tpuctl.classes import spec as specs
+from tpuctl.classes.consumers import Census, take_census
+from tpuctl.classes.gke import optional_cluster
+from tpuctl.classes.records import ComputeClass, Health, read_classes, require_class
+from tpuctl.cluster.namespaces import Namespace
+from tpuctl.concurrency import start
+from tpuctl.errors import Forbidden, TpuctlError
+from tpuctl.kube import resources
+from tpuctl.kube.client import Kube
+from tpuctl.kube.records import Object
+from tpuctl.reports import Change, Finding, counted, listed
+from tpuctl.session import Session
+from tpuctl.tpu import labels
+
+_OUTSIDE_RULES = {
+    "ccc_scale_up_anyway": "scale-up-anyway",
+    "ccc_no_rule_matching": "no-rule-matching",
+    "ccc_deleted": "class-deleted",
+}
+
+
+class Rule(msgspec.Struct):
+    index: int
+    order: int
+    summary: str
+    score: int | None
+    state: str | None
+    nodes: int | None
+
+
+class User(msgspec.Struct):
+    kind: str
+    namespace: str
+    name: str
+    pods: int
+
+
+class ClassView(msgspec.Struct):
+    """None stands for what the caller may not see."""
+
+    name: str
+    built_in: bool
+    managed: bool
+    description: str
+    health: Health
+    problems: list[Finding]
+    rules: list[Rule]
+    when_unsatisfiable: str
+    if_all_fail: str
+    auto_create_pools: bool
+    active_migration: bool
+    consolidation: dict[str, int | None]
+    nodes: int | None
+    fallback_nodes: int | None
+    other_nodes: dict[str, int] | None
+    namespaces: list[str] | None
+    workloads: list[User] | None
+
+
+@dataclass(frozen=True)
+class Inventory:
+    classes: dict[str, ComputeClass]
+    nodes: list[Object] | None
+    namespaces: list[Namespace] | None
+    census: Census
+
+    def view(self, item: ComputeClass) -> ClassView:
+        spec, placed = item.spec, self._nodes_by_rule(item.name)
+        rules = rules_in_order(item, placed)
+        policy = spec.get("autoscalingPolicy", {})
+        others = Counter(placed)
+        for rule in rules:
+            del others[str(rule.index)]
+        beyond = sum(rule.nodes or 0 for rule in rules if rule.order > 1) + others["scale-up-anyway"]
+        return ClassView(
+            name=item.name,
+            built_in=item.built_in,
+            managed=item.managed,
+            description=spec.get("description", ""),
+            health=item.health,
+            problems=item.findings,
+            rules=rules,
+            when_unsatisfiable=specs.when_unsatisfiable(spec),
+            if_all_fail=specs.last_resort(item.name, spec),
+            auto_create_pools=specs.auto_creates(spec),
+            active_migration=specs.migrates(spec),
+            consolidation={
+                "delay_minutes": policy.get("consolidationDelayMinutes"),
+                "threshold": policy.get("consolidationThreshold"),
+                "gpu_threshold": policy.get("gpuConsolidationThreshold"),
+            },
+            nodes=None if placed is None else placed.total(),
+            fallback_nodes=None if placed is None else beyond,
+            other_nodes=None if placed is None else dict(others),
+            namespaces=None if self.namespaces is None else self._defaulting_to(item.name),
+            workloads=None if self.census.unknown else self._users(item.name),
+        )
+
+    def _nodes_by_rule(self, name: str) -> Counter[str] | None:
+        if self.nodes is None:
+            return None
+        marks = (
+            node.metadata.annotations.get(labels.CLASS_RULE_INDEX, "not-evaluated")
+            for node in self.nodes
+            if node.metadata.labels.get(labels.COMPUTE_CLASS) == name
+        )
+        return Counter(_OUTSIDE_RULES.get(mark, mark) for mark in marks)
+
+    def _defaulting_to(self, name: str) -> list[str]:
+        return [namespace.name for namespace in self.namespaces or () if name in namespace.default_classes()]
+
+    def _users(self, name: str) -> list[User]:
+        return [User(*each.key, each.pods[name]) for each in self.census.consumers if name in each.classes]
+
+
+def rules_in_order(item: ComputeClass, placed: Counter[str] | None = None) -> list[Rule]:
+    rules = [
+        Rule(
+            index,
+            order,
+            specs.summarise(rule, item.spec),
+            rule.get("priorityScore"),
+            item.state_of_rule(index),
+            None if placed is None else placed[str(index)],
+        )
+        for index, (order, rule) in enumerate(
+            zip(specs.ranks(item.spec), specs.rules_of(item.spec), strict=True)
+        )
+    ]
+    return sorted(rules, key=lambda rule: rule.order)
+
+
+def read_nodes(kube: Kube, selector: str) -> list[Object] | None:
+    return kube.list_if_allowed(resources.NODE, into=Object, labels=selector, metadata_only=True)
+
+
+def read_inventory(kube: Kube) -> Inventory:
+    nodes = start(read_nodes, kube, labels.COMPUTE_CLASS)
+    namespaces = start(kube.list_if_allowed, resources.NAMESPACE, into=Namespace)
+    census = start(take_census, kube, None)
+    return Inventory(read_classes(kube), nodes.result(), namespaces.result(), census.result())
+
+
+def list_classes(kube: Kube) -> list[ClassView]:
+    inventory = read_inventory(kube)
+    ordered = sorted(inventory.classes.values(), key=lambda item: (item.built_in, item.name))
+    return [inventory.view(item) for item in ordered]
+
+
+def describe_class(kube: Kube, name: str) -> ClassView:
+    inventory = read_inventory(kube)
+    return inventory.view(require_class(inventory.classes, name, kube))
+
+
+def plan_deletion(session: Session, names: list[str], *, force: bool) -> list[ComputeClass]:
+    """The classes, if every one of them is safe to delete."""
+    inventory = read_inventory(session.kube)
+    doomed = [require_class(inventory.classes, name, session.kube) for name in dict.fromkeys(names)]
+    for item in doomed:
+        require_unused(inventory, item, force=force)
+        if item.name == specs.CLUSTER_DEFAULT:
+            cluster = optional_cluster(session)
+            if not cluster or cluster.default_compute_class_enabled:
+                state = "is" if cluster else "may be"
+                fix = "Run `tpuctl classes default --cluster-wide --unset`, with Google credentials."
+                raise TpuctlError(f"ComputeClass {item.name} {state} the cluster's default.", fix=fix)
+    return doomed
+
+
+def require_unused(inventory: Inventory, item: ComputeClass, *, force: bool) -> None:
+    view, subject = inventory.view(item), f"ComputeClass {item.name}"
+    if item.built_in:
+        raise TpuctlError(f"{subject} is built into GKE.", fix="Leave it: an unused class costs nothing.")
+    if view.namespaces is None or view.workloads is None or view.nodes is None:
+        fix = "Deleting needs the right to list nodes, namespaces, pods and workloads in all namespaces."
+        raise Forbidden(f"Cannot tell whether {subject} is in use.", fix=fix)
+    users = [f"namespace {name}" for name in view.namespaces]
+    users += [f"{user.kind} {user.namespace}/{user.name}" for user in view.workloads]
+    if users:
+        fix = "Move the workloads to another class; `tpuctl classes default --unset -n NS` frees a namespace."
+        raise TpuctlError(f"{subject} is in use by {listed(users)}.", fix=fix)
+    if view.nodes and not force:
+        fix = "Wait until the autoscaler has removed them, or pass --force."
+        raise TpuctlError(f"{subject} still has {counted(view.nodes, 'node')}.", fix=fix)
+    if not item.managed and not force:
+        raise TpuctlError(f"{subject} was not made by tpuctl.", fix="Pass --force to delete it anyway.")
+
+
+def deletion(item: ComputeClass) -> Change:
+    return Change(resources.COMPUTE_CLASS.kind, item.name, "deleted")
+
+
+def delete_class(kube: Kube, item: ComputeClass) -> Change:
+    kube.delete(resources.COMPUTE_CLASS, item.name, uid=item.metadata.uid)
+    return deletion(item)
