@@ -18,6 +18,7 @@ from tpuctl.sandbox.options import SandboxOptions
 from tpuctl.sandbox.workspace import PREFIX
 from tpuctl.transport import Http
 
+ANSWER_MARK = b"\0"
 DAEMON_LOG = "daemon.log"
 _ADDRESS_FILE = "control.json"
 _STOP_SECONDS = 30
@@ -45,20 +46,17 @@ def _unpack(packed: dict[str, Any]) -> errors.TpuctlError:
 def start(options: SandboxOptions) -> dict[str, str]:
     """Leaves a sandbox running in the background, and returns its variables."""
     daemon = subprocess.Popen(
-        [sys.executable, "-P", "-m", "tpuctl.sandbox.daemon"],
-        stdin=subprocess.PIPE,
+        [sys.executable, "-P", "-m", "tpuctl.sandbox.daemon", pickle.dumps(options).hex()],
+        stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
         start_new_session=True,
     )
-    try:
-        output, complaints = daemon.communicate(pickle.dumps(options))
-    except KeyboardInterrupt:
-        daemon.kill()
-        raise
-    if not output:
+    assert daemon.stdout
+    complaints, answered, reply = daemon.stdout.read().partition(ANSWER_MARK)
+    if not answered:
         raise errors.TpuctlError("The sandbox did not start.", detail=complaints.decode(errors="replace"))
-    answer = msgspec.json.decode(output)
+    answer = msgspec.json.decode(reply.splitlines()[0])
     if "error" in answer:
         raise _unpack(answer["error"])
     return dict(answer["variables"])

@@ -1,4 +1,4 @@
-"""The process behind `sandbox up`. It reads its options, answers with one line, and stays."""
+"""The process behind `sandbox up`. It answers with one line, closes its output, and stays."""
 
 import asyncio
 import os
@@ -28,11 +28,12 @@ async def _serve(options: SandboxOptions, workspace: Workspace) -> None:
 
 
 def _answer(message: object) -> None:
-    os.write(sys.stdout.fileno(), msgspec.json.encode(message))
+    """Raises if `up` was interrupted meanwhile, so that no sandbox runs unannounced."""
+    os.write(sys.stdout.fileno(), control.ANSWER_MARK + msgspec.json.encode(message) + b"\n")
 
 
 def main() -> None:
-    options = pickle.load(sys.stdin.buffer)
+    options = pickle.loads(bytes.fromhex(sys.argv[1]))
     try:
         with Workspace() as workspace:
             asyncio.run(_serve(options, workspace))
