@@ -26,6 +26,8 @@ Query = Mapping[str, str | int | list[str] | None]
 FIELD_MANAGER = "tpuctl"
 # One page holds the nodes of the largest block; every further page costs a round trip.
 _PAGE_SIZE = 2500
+# Longer than the server's own limit: webhooks and large CRDs can rightly take most of it.
+_WRITE_SECONDS = 65
 _JSON = "application/json"
 _METADATA_ONLY = f"{_JSON};as=PartialObjectMetadataList;g=meta.k8s.io;v=v1,{_JSON}"
 
@@ -206,6 +208,8 @@ class Kube:
     def _send(
         self, method: str, path: str, query: Query | None, headers: dict[str, str], **options: Any
     ) -> Response:
+        if method != "GET":
+            options["read_seconds"] = _WRITE_SECONDS
         given = {key: value for key, value in (query or {}).items() if value not in (None, "")}
         url = f"{path}?{urlencode(given, doseq=True)}" if given else path
         for refresh in (False, True):
