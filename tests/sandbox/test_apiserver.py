@@ -4,6 +4,7 @@ import base64
 import json
 import secrets
 
+import aiohttp
 import pytest
 from aiohttp import web
 
@@ -15,6 +16,7 @@ MERGE = "application/merge-patch+json"
 STRATEGIC = "application/strategic-merge-patch+json"
 JSON_PATCH = "application/json-patch+json"
 APPLY = "application/apply-patch+yaml"
+CHANNELS = "v4.channel.k8s.io"
 CRDS = "/apis/apiextensions.k8s.io/v1/customresourcedefinitions"
 WEBHOOKS = "/apis/admissionregistration.k8s.io/v1/mutatingwebhookconfigurations"
 
@@ -61,6 +63,11 @@ def pod(name, node=None, **metadata):
     return named(name, **metadata) | {"spec": {"nodeName": node, "containers": containers}}
 
 
+def node(name, address, port):
+    kubelet = {"daemonEndpoints": {"kubeletEndpoint": {"Port": port}}}
+    return named(name) | {"status": {"addresses": [{"type": "InternalIP", "address": address}]} | kubelet}
+
+
 def names(listing):
     return [item["metadata"]["name"] for item in listing["items"]]
 
@@ -90,8 +97,8 @@ def test_refusals_are_worded_alike(server, api):
 
 def test_lists_select_and_page(api):
     pods = "/api/v1/NS/pods"
-    for name, node, labels in [("a", "n1", {"x": "1"}), ("b", "n2", {"x": "2"}), ("c", None, {})]:
-        api("POST", pods, pod(name, node, labels=labels))
+    for name, host, labels in [("a", "n1", {"x": "1"}), ("b", "n2", {"x": "2"}), ("c", None, {})]:
+        api("POST", pods, pod(name, host, labels=labels))
     api("POST", f"{pods}?dryRun=All", pod("d"))
 
     for query, expected in {
@@ -127,7 +134,8 @@ def test_a_watch_resumes_and_follows_its_selector(server, api):
     stream.close()
     seen = [(event["type"], event["object"]["metadata"]["name"]) for event in events]
     assert seen == [("ADDED", "late"), ("MODIFIED", "late"), ("DELETED", "late"), ("DELETED", "early")]
-    assert server.request("GET", f"{maps}?watch=1&timeoutSeconds=1").json()["type"] == "ADDED"
+    present = server.request("GET", f"{maps}?watch=1&resourceVersion=0&timeoutSeconds=1").json()
+    assert (present["type"], present["object"]["metadata"]["name"]) == ("ADDED", "late")
 
 
 def test_the_small_server_forgets_old_revisions(small_server):
@@ -281,10 +289,39 @@ def test_webhooks_mutate_deny_and_fail_closed(server, api):
     assert api("POST", widgets, widget("c", labels={"exempt": ""}))["spec"] == {}
 
 
+def test_logs_exec_and_port_forward_reach_the_kubelet(server, api):
+    async def echo_address(request):
+        if request.path.startswith("/containerLogs"):
+            return web.Response(text=request.path_qs)
+        socket = web.WebSocketResponse(protocols=[CHANNELS])
+        await socket.prepare(request)
+        await socket.send_bytes(await socket.receive_bytes() + request.path_qs.encode())
+        return socket
+
+    async def converse(path):
+        headers = {"Authorization": f"Bearer {server.token}"}
+        async with (
+            aiohttp.ClientSession(headers=headers) as client,
+            client.ws_connect(server.url + path, protocols=[CHANNELS], ssl=server.tls) as socket,
+        ):
+            await socket.send_bytes(b"at ")
+            return (await socket.receive_bytes()).decode()
+
+    kubelet, one = web.Application(), f"/api/v1/namespaces/{api.namespace}/pods/one"
+    kubelet.router.add_get("/{path:.*}", echo_address)
+    with background.entered(listening(kubelet, server.authority.server_context())) as url:
+        api("POST", "/api/v1/nodes", node("near", "127.0.0.1", int(url.split(":")[2])))
+        api("POST", "/api/v1/NS/pods", pod("one", "near"))
+        log = server.request("GET", f"{one}/log?tailLines=3").data.decode()
+        executed = background.run(converse(f"{one}/exec?command=ls&command=-l&stdout=true"))
+        forwarded = background.run(converse(f"{one}/portforward?ports=8443"))
+    assert log == f"/containerLogs/{api.namespace}/one/main?tailLines=3"
+    assert executed == f"at /exec/{api.namespace}/one/main?command=ls&command=-l&output=1"
+    assert forwarded == f"at /portForward/{api.namespace}/one?port=8443"
+
+
 def test_no_server_dials_a_node_beyond_loopback(api):
-    addresses = [{"type": "InternalIP", "address": "127.0.0.2"}]  # stands for any address but our own
-    status = {"addresses": addresses, "daemonEndpoints": {"kubeletEndpoint": {"Port": 1}}}
-    api("POST", "/api/v1/nodes", named("far") | {"status": status})
+    api("POST", "/api/v1/nodes", node("far", "127.0.0.2", 1))  # stands for any address but our own
     api("POST", "/api/v1/NS/pods", pod("one", "far"))
     assert "only loopback" in api("GET", "/api/v1/NS/pods/one/log", code=500)["message"]
 
