@@ -18,6 +18,12 @@ MAX_DEPTH = 100
 MAX_ALIAS_VALUES = 100_000
 
 _TAG = "tag:yaml.org,2002:"
+_USUAL_CAUSES = (
+    ("(?m)^```", "Remove the Markdown fence around the YAML."),
+    ("(?m)^ *\t", "Indent with spaces: YAML allows no tabs there."),
+    ("\xa0", "Replace the no-break space, which comes with text copied from a web page."),
+    (r"\{\{", "Render the template first, for example with `helm template`."),
+)
 
 
 class _Loader(yaml.CSafeLoader):
@@ -54,6 +60,8 @@ for _name in ("timestamp", "value", "binary"):
     _Loader.add_constructor(_TAG + _name, lambda _, node: node.value)
 for _name in ("int", "float"):
     _Loader.add_constructor(_TAG + _name, _Loader.construct_number)
+# Kubernetes reads a file mode such as 0o644 as a number.
+_Loader.add_implicit_resolver(f"{_TAG}int", re.compile("0o[0-7]+$"), ["0"])  # type: ignore[no-untyped-call]
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -76,6 +84,11 @@ class Document:
     source: str
     body: Manifest
     node: yaml.Node
+
+    def as_written(self, key: str) -> Any:
+        """A top-level value, with a number as the text it was typed as: 007 is not 7."""
+        child = _child(self.node, key)
+        return child[1].value if child and type(self.body[key]) in (int, float) else self.body[key]
 
     def line_of(self, path: FieldPath = ()) -> int:
         """The line of a field, or of its nearest parent that is written down."""
@@ -149,11 +162,19 @@ def parse_documents(content: bytes | str, source: str) -> list[Document]:
             documents += _documents_in(source, _without_nulls(loader.construct_document(node)), node)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UsageError(f"{source}{line}: {error.problem}.", fix="Correct the YAML there.") from error
+        raise UsageError(f"{source}{line}: {error.problem}.", fix=_yaml_fix(content, error)) from error
     except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:
         cause = str(error).partition("\n")[0]
         raise UsageError(f"{source} is not readable YAML: {cause}.", fix="Save it as UTF-8 text.") from error
     return documents
+
+
+def _yaml_fix(content: bytes | str, error: yaml.MarkedYAMLError) -> str:
+    """The parser's words rarely name the usual causes, some of which cannot be seen."""
+    lines = (content if isinstance(content, str) else content.decode(errors="replace")).split("\n")
+    number = error.problem_mark.line if error.problem_mark else 0
+    nearby = "\n".join(lines[max(number - 1, 0) : number + 1])
+    return next((fix for sign, fix in _USUAL_CAUSES if re.search(sign, nearby)), "Correct the YAML there.")
 
 
 def _documents_in(source: str, body: Any, node: yaml.Node) -> Iterator[Document]:

@@ -103,14 +103,13 @@ def _read_file() -> tuple[str, dict[str, Any]]:
         return FILE_NAME, {}
     if len(documents) > 1:
         raise UsageError(f"{path} holds {len(documents)} documents.", fix="Keep all settings in one.")
-    values = {key.replace("-", "_"): value for key, value in documents[0].body.items()}
+    # A project number or a timeout in seconds is written without quotes.
+    values = {key.replace("-", "_"): documents[0].as_written(key) for key in documents[0].body}
     if str(values.pop("version", FILE_VERSION)) != str(FILE_VERSION):
         raise UsageError(f"{path} is not format version {FILE_VERSION}.", fix="Upgrade tpuctl.")
     for key in sorted(values.keys() - KEYS):
         choices = ", ".join(get_close_matches(key, KEYS) or KEYS)
         raise UsageError(f"{path} has an unknown setting {key!r}.", fix=f"Use one of: {choices}.")
-    # A project number or a timeout in seconds is written without quotes.
-    values = {key: str(value) if type(value) in (int, float) else value for key, value in values.items()}
     for key in ("kubeconfig", "manifests_dir", "cache_dir"):
         if values.get(key) and isinstance(values[key], str):
             values[key] = str(Path(path).parent / os.path.expanduser(values[key]))

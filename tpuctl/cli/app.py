@@ -1,5 +1,7 @@
 """The root command. A command's module is imported only when that command is run."""
 
+import io
+import sys
 from importlib import import_module
 from typing import Annotated, Any
 
@@ -75,4 +77,7 @@ def _root(
 
 
 def main() -> None:
+    # Manifests and JSON are UTF-8 whatever the locale says.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
     app(prog_name="tpuctl")

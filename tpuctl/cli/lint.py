@@ -45,6 +45,7 @@ def lint(
         run.out.show(findings, lambda: finding_lines(findings, run.out.width))
         errors, warnings = (sum(item.severity == kind for item in findings) for kind in ("error", "warning"))
         run.out.info(
-            f"Checked {counted(checked, 'document')}: {counted(errors, 'error')}, {counted(warnings, 'warning')}."
+            f"Checked {counted(checked, 'document')}: "
+            f"{counted(errors, 'error')}, {counted(warnings, 'warning')}."
         )
     return UsageError.exit_code if unreadable else int(has_errors(findings))

@@ -57,7 +57,8 @@ def prepare_files(request: FileRequest) -> Prepared:
 def _place(document: Document, namespace: str | None) -> None:
     metadata = document.body["metadata"]
     if namespace and (own := metadata.get("namespace") or namespace) != namespace:
-        message = f"{document.source}, line {document.line_of(('metadata', 'namespace'))} names namespace {own}, not {namespace}."
+        line = document.line_of(("metadata", "namespace"))
+        message = f"{document.source}, line {line} names namespace {own}, not {namespace}."
         raise UsageError(message, fix="Leave out -n, or change the file.")
     known = resources.KNOWN.get((document.body["apiVersion"], document.body["kind"]))
     if namespace and known and known.namespaced:

@@ -8,7 +8,7 @@ from tpuctl.documents import Document, Manifest, dig, format_path
 from tpuctl.jobs import names
 from tpuctl.jobs.lint_pods import label_flaws, structure_flaws
 from tpuctl.jobs.lint_slices import slice_flaws
-from tpuctl.jobs.lint_types import Flaw, type_flaws
+from tpuctl.jobs.lint_types import Flaw, type_flaws, with_quotes_mended
 from tpuctl.kube import resources
 from tpuctl.reports import Finding
 from tpuctl.tpu import labels
@@ -66,7 +66,8 @@ def shape_flaws(manifest: Manifest) -> list[Flaw]:
 def _flaws(manifest: Manifest) -> Iterator[Flaw]:
     if flaws := shape_flaws(manifest):
         yield from flaws
-        return
+        if shape_flaws(manifest := with_quotes_mended(manifest)):
+            return
     kind, metadata = manifest["kind"], manifest["metadata"]
     yield from label_flaws(manifest, ())
     if metadata.get("namespace") and not names.is_dns_label(metadata["namespace"]):

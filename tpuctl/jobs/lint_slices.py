@@ -9,7 +9,7 @@ from tpuctl.jobs.request import DEFAULT_QUEUE
 from tpuctl.reports import counted
 from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import REQUIRED_TERMS, TPU_TOLERATION, Taint
-from tpuctl.tpu.topology import CHIPS_PER_HOST, MAX_CUBES, Topology, parse_topology
+from tpuctl.tpu.topology import CHIPS_PER_HOST, CUBE, MAX_CUBES, Topology, parse_topology
 from tpuctl.tpu.workloads import Path, PodGroup, pod_groups
 
 LWS_EXCLUSIVE_TOPOLOGY = "leaderworkerset.sigs.k8s.io/exclusive-topology"
@@ -55,7 +55,7 @@ def exclusive_placements(job: Manifest, group: PodGroup) -> dict[Path, str]:
 
 
 def static_placements(job: Manifest, group: PodGroup) -> list[Path]:
-    """Exclusive placement that is at odds with Kueue's. A LeaderWorkerSet may keep each group to its Slice."""
+    """Exclusive placement at odds with Kueue's. A LeaderWorkerSet may keep each group to its Slice."""
     allowed = labels.ACTIVE_SLICE if job["kind"] == "LeaderWorkerSet" else None
     return [path for path, value in exclusive_placements(job, group).items() if value != allowed]
 
@@ -174,7 +174,9 @@ def _chips(group: PodGroup) -> int:
 
 def _counts(job: Manifest, group: PodGroup) -> Iterator[Flaw]:
     if (chips := _chips(group)) != CHIPS_PER_HOST:
-        message = f"A pod's limits come to {counted(chips, 'chip')}, but it must take all {CHIPS_PER_HOST} of its node."
+        message = (
+            f"A pod's limits come to {counted(chips, 'chip')}, but it must take its node's {CHIPS_PER_HOST}."
+        )
         fix = f"Set resources.limits of {labels.TPU_RESOURCE} to 4 in one container, or to 2 in each of two."
         yield Flaw((*group.path, "spec", "containers"), "chips-per-pod", message, fix)
     path, topology = count_path(job, group), group.topology
@@ -182,13 +184,19 @@ def _counts(job: Manifest, group: PodGroup) -> Iterator[Flaw]:
     # The webhook demands parallelism even where its default of 1 would do.
     pods = written if written is not None or path[-1] == "parallelism" else 1
     if topology and pods != topology.hosts:
-        found = "is not set" if written is None else f"is {written:,} ({written * CHIPS_PER_HOST:,} chips)"
-        message = f"{topology} has {topology.chips:,} chips and takes {counted(topology.hosts, 'pod')}, but {path[-1]} {found}."
+        found = "is not set" if written is None else f"is {written:,}"
+        message = f"{topology} takes {counted(topology.hosts, 'pod')} of 4 chips, but {path[-1]} {found}."
         yield Flaw(path, "pod-count", message, f"Set {path[-1]} to {topology.hosts}.")
     if path[-1] == "parallelism":
         yield from _completions(job, group, topology)
-    if topology and job["kind"] != "LeaderWorkerSet" and group.replicas * topology.chips > MAX_CUBES * 64:
-        message = f"{group.replicas:,} x {topology} must lie in one block, and none has more than {MAX_CUBES} cubes."
+    if (
+        topology
+        and job["kind"] != "LeaderWorkerSet"
+        and group.replicas * topology.chips > MAX_CUBES * CUBE.chips
+    ):
+        message = (
+            f"{group.replicas:,} x {topology} must lie in one block, which has at most {MAX_CUBES} cubes."
+        )
         yield Flaw(
             group.path[:-3],
             "larger-than-a-block",
@@ -202,7 +210,8 @@ def _completions(job: Manifest, group: PodGroup, topology: Topology | None) -> I
     spec, wanted = dig(job, *at, default={}), topology.hosts if topology else group.pods
     indexed = spec.get("completionMode", "Indexed" if job["kind"] == "JobSet" else "") == "Indexed"
     if spec.get("completions", None if indexed else 1) != wanted:
-        message = f"completions is {spec.get('completions', 'not set')}, but a slice runs {counted(wanted, 'pod')} at once."
+        found = spec.get("completions", "not set")
+        message = f"completions is {found}, but a slice runs {counted(wanted, 'pod')} at once."
         yield Flaw((*at, "completions"), "completions", message, f"Set completions to {wanted}.")
     if not indexed and wanted > 1:
         message = "The pods get no index, so they cannot tell their ranks or find each other."
@@ -220,7 +229,7 @@ def _placement(job: Manifest, group: PodGroup) -> Iterator[Flaw]:
                 path, "static-selector", f"This selector is for a static or hand-made slice: {reason}.", fix
             )
     for path in static_placements(job, group):
-        message = "Exclusive placement ties each replica to a pool or a hand-made Slice, but Kueue chooses the nodes."
+        message = "This ties each replica to a pool or a hand-made Slice, but Kueue chooses the nodes."
         yield Flaw(path, "exclusive-topology", message, fix)
     if group.rules.untolerated([TPU_TAINT]):
         message = f"The pods do not tolerate {TPU_TAINT}, so Kueue finds no node for them."

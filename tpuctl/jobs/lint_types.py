@@ -1,9 +1,11 @@
 """The types of the fields that tpuctl reads. Every later check relies on them."""
 
+import re
 from collections.abc import Iterator
+from copy import deepcopy
 from typing import Any, NamedTuple
 
-from tpuctl.documents import Manifest
+from tpuctl.documents import Manifest, dig
 from tpuctl.reports import Severity
 from tpuctl.tpu.workloads import Path
 
@@ -95,6 +97,18 @@ def type_flaws(manifest: Manifest) -> list[Flaw]:
     kind = str(manifest.get("kind"))
     schema = {"apiVersion": str, "kind": str, "metadata": _METADATA, **_DATA.get(kind, {})}
     return list(_compare(manifest, schema | ({"spec": _SPECS[kind]} if kind in _SPECS else {}), ()))
+
+
+def with_quotes_mended(manifest: Manifest) -> Manifest:
+    """A copy in which numbers have gained or lost their quotes, so that the other checks can go on."""
+    mended = deepcopy(manifest)
+    for flaw in type_flaws(manifest):
+        holder, key = dig(mended, *flaw.path[:-1]), flaw.path[-1]
+        if isinstance(holder[key], int | float):
+            holder[key] = str(holder[key])
+        elif isinstance(holder[key], str) and re.fullmatch("[0-9]{1,9}", holder[key]):
+            holder[key] = int(holder[key])
+    return mended
 
 
 def _compare(value: Any, schema: Any, path: Path) -> Iterator[Flaw]:

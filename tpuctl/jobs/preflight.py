@@ -107,10 +107,14 @@ def choose_queue(facts: Facts) -> str:
 def check(job: Manifest, facts: Facts) -> Iterator[Finding]:
     """An error for what can never start, and a warning for what will have to wait."""
     fleet = facts.occupancy.fleet if facts.occupancy and not facts.filling else None
-    reasons = blockers(job, facts.namespace, facts.queues, fleet)
-    for reason in reasons:
+    if fleet and _sub_blocks_suffice(job, fleet):
+        fleet = None
+    # A namespace that does not exist has no labels to judge by; the server will say so.
+    own = facts.namespace_object
+    marks = own.metadata.labels if own and own.name else None
+    for reason in blockers(job, facts.namespace, facts.queues, fleet, marks):
         yield Finding("error" if reason.permanent else "warning", reason.cause, reason.summary, reason.fix)
-    if facts.namespace_object and slice_groups(job) and (stranded := facts.namespace_object.stranding):
+    if own and slice_groups(job) and (stranded := own.stranding):
         yield stranded
     if facts.occupancy and _is_queued(job):
         for request in (request_of(job, group) for group in slice_groups(job)):
@@ -120,11 +124,25 @@ def check(job: Manifest, facts: Facts) -> Iterator[Finding]:
                 break
 
 
+def _sub_blocks_suffice(job: Manifest, fleet: Fleet) -> bool:
+    """Sub-blocks are numbered, so a high number shows cubes whose nodes are all missing just now."""
+    numbers = (
+        name.rpartition("-")[2]
+        for host in fleet.hosts.values()
+        if (name := host.labels.get(labels.SUB_BLOCK_NAME))
+    )
+    chips = CUBE.chips * max((int(number) for number in numbers if number.isdecimal()), default=0)
+    requests = (request_of(job, group) for group in slice_groups(job))
+    return all(item.needed_per_block * item.topology.partition.chips <= chips for item in requests)
+
+
 def refusal(name: str, errors: list[Finding]) -> TpuctlError:
     first, *others = errors
     message = f"{name} could never start, so it was not submitted. {first.message}"
     detail = "\n".join(f"Also: {finding.message} {finding.fix}" for finding in others)
-    return TpuctlError(message, fix=first.fix, detail=detail)
+    return TpuctlError(
+        message, fix=f"{first.fix} To queue it all the same, pass --skip-checks.", detail=detail
+    )
 
 
 def avoid_hand_made_slices(job: Manifest, facts: Facts) -> list[str]:

@@ -1,6 +1,6 @@
 """Objects that a job's pods name. Without one, the job would hold its slices and never run."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -67,6 +67,7 @@ def _references(job: Manifest) -> Iterator[_Reference]:
     for group in pod_groups(job):
         if (account := group.spec.get("serviceAccountName")) not in (None, "", "default"):
             yield _Reference(resources.SERVICE_ACCOUNT, str(account))
+        entries: list[tuple[Manifest | None, Sequence[tuple[str, Resource, str]]]]
         entries = [(volume, _IN_VOLUME) for volume in group.spec.get("volumes", ())]
         for container in group.containers:
             entries += [(item.get("valueFrom"), _IN_VARIABLE) for item in container.get("env", ())]

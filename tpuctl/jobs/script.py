@@ -16,7 +16,10 @@ _INTERPRETERS = {".py": "python3", ".sh": "bash", ".bash": "bash"}
 
 # A shell dies of SIGTERM without passing it on, and its death would end the container mid-checkpoint.
 # So the script gets a process group of its own, which is signalled whole and then waited for.
+# Only tee is spared, or `train | tee log` would break the trainer's output while it saves.
 _SIGNAL_THE_GROUP = """\
+tee() (trap '' TERM; exec tee "$@")
+export -f tee
 set -m
 "$@" &
 group=$!
