@@ -93,17 +93,20 @@ class Session:
             return self._gke
 
     def _connect_proven(self, cluster: GkeCluster) -> Kube:
+        def points_at_it(context: Context) -> bool:
+            return cluster.is_served_at(context.server.server, context.server.certificate_authority_data)
+
         chosen = self._kube.context if self._kube else self.settings.context and self._selected
-        if chosen and not cluster.is_served_at(chosen.server.server):
+        if chosen and not points_at_it(chosen):
             message = f"Context {chosen.name} does not point at cluster {self.cluster_ref}."
             raise UsageError(
                 message, fix="Run `tpuctl credentials` to refresh it, or choose another context."
             )
         if chosen:
             return self._kube or self._connect(chosen)
-        if not self.settings.endpoint:
+        if not (self.settings.endpoint or self.google.impersonated):
             for context in self._candidates:
-                if cluster.is_served_at(context.server.server):
+                if points_at_it(context):
                     return self._connect(context)
         url, authority = cluster.address(self.settings.endpoint)
         name = self.cluster_ref.kubeconfig_name

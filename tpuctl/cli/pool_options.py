@@ -50,12 +50,12 @@ CloudLabels = Annotated[
     list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="Cloud label of each pool.")
 ]
 Recreate = Annotated[
-    bool, typer.Option("--recreate", help="Also replace partly usable or foreign pools that are in error.")
+    bool, typer.Option("--recreate", help="Also replace pools that are in error but partly usable.")
 ]
 Parallel = Annotated[
     int, typer.Option("--parallel", min=1, max=MAX_OPERATIONS, help="Most pool operations at once.")
 ]
 IncludeForeign = Annotated[
-    bool, typer.Option("--include-foreign", help="Also delete pools that tpuctl did not make.")
+    bool, typer.Option("--include-foreign", help="Also touch pools that tpuctl did not make.")
 ]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")]

@@ -70,6 +70,7 @@ def create(
     node_labels: options.NodeLabels = None,
     cloud_labels: options.CloudLabels = None,
     recreate: options.Recreate = False,
+    include_foreign: options.IncludeForeign = False,
     parallel: options.Parallel = MAX_OPERATIONS,
     dry_run: options.DryRun = False,
 ) -> int:
@@ -90,9 +91,11 @@ def create(
         node_labels=parse_node_labels(node_labels or ()),
         labels=parse_cloud_labels(cloud_labels or ()),
         recreate=recreate,
+        include_foreign=include_foreign,
         parallel=parallel,
     )
     plan = plan_pools(run.session, request)
+    run.out.info(f"Cluster {run.session.cluster_ref}, reservation {plan.layout.reservation.name}")
     return _carry_out(run, plan.changes, lambda: apply_pools(run.session, plan), dry_run)
 
 
@@ -127,6 +130,7 @@ def delete(
     )
     steps = plan_deletion(run.session, selection)
     changes = [step.change for step in steps]
+    run.out.info(f"Cluster {run.session.cluster_ref}")
     return _carry_out(run, changes, lambda: apply_deletion(run.session, steps, parallel), dry_run)
 
 
@@ -135,14 +139,15 @@ def _carry_out(
 ) -> int:
     from tpuctl.provision.pool_apply import RESUME
 
-    out = run.out
-    out.info(f"Cluster {run.session.cluster_ref}")
+    out, shown = run.out, changes
     if not dry_run and any(change.action in ("created", "deleted") for change in changes):
         out.note(change_table([change for change in changes if change.action != "unchanged"], out.width))
         out.confirm(f"Plan: {change_summary(changes)}. Go ahead?")
         run.on_interrupt = RESUME
         changes = apply()
-    out.show(changes, lambda: change_table(changes, out.width) if changes else [])
+        # A terminal has just shown the plan and each step, so it needs only what went wrong.
+        shown = [change for change in changes if change.action == "failed" or not out.width]
+    out.show(changes, lambda: change_table(shown, out.width) if shown else [])
     failed = [change.name for change in changes if change.action == "failed"]
     summary = change_summary(changes) or "No pool matches"
     out.info(f"{'Dry run: ' if dry_run else ''}{summary}.{f' Failed: {listed(failed)}.' if failed else ''}")

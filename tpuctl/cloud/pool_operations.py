@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
 from tpuctl.clock import Deadline
 from tpuctl.cloud.client import CONTAINER, Google
@@ -16,6 +17,10 @@ _POOL_SECONDS = 3600
 _WRITERS = 8
 
 
+class _Overtaken(Exception):
+    """Another run got to the pool first."""
+
+
 class PoolOperations:
     def __init__(self, google: Google, cluster: ClusterRef, on_busy: Callable[[Busy], None]) -> None:
         self._google = google
@@ -26,9 +31,8 @@ class PoolOperations:
 
     def create(self, spec: PoolSpec) -> None:
         """Return once the pool runs, whether this call, a repeat of its request or another run made it."""
-        deadline = self._google.deadline.or_default(_POOL_SECONDS)
         try:
-            self._write("POST", pools_path(self._cluster), spec.body(self._cluster), deadline)
+            self._write("POST", "", spec.body(self._cluster), self._on_busy)
         except AlreadyExists:
             existing = find_pool(self._google, self._cluster, spec.name)
             if existing and existing.target[1:] != spec.target[1:]:
@@ -36,20 +40,34 @@ class PoolOperations:
         self.await_running(spec.name)
 
     def await_running(self, name: str) -> None:
-        pool = self.settled(name)
+        pool = self._settled(name)
         if not pool:
             raise OperationFailed("It was deleted while it was being created.")
         if pool.in_error:
             raise OperationFailed(f"It is in {pool.status}.", detail=pool.problem)
 
-    def delete(self, name: str) -> None:
-        deadline = self._google.deadline.or_default(_POOL_SECONDS)
-        try:
-            self._write("DELETE", f"{pools_path(self._cluster)}/{name}", None, deadline)
-        except NotFound:
-            return
+    def replace(self, spec: PoolSpec) -> None:
+        """Make a pool again that is in error or on its way out. One that another run has mended stays."""
 
-    def settled(self, name: str) -> NodePool | None:
+        def look_again(busy: Busy) -> None:
+            current = find_pool(self._google, self._cluster, spec.name)
+            if not (current and current.in_error):
+                raise _Overtaken
+            self._on_busy(busy)
+
+        while pool := self._settled(spec.name):
+            if not pool.in_error:
+                return
+            with suppress(_Overtaken, NotFound):
+                self._write("DELETE", f"/{spec.name}", None, look_again)
+                break
+        self.create(spec)
+
+    def delete(self, name: str) -> None:
+        with suppress(NotFound):
+            self._write("DELETE", f"/{name}", None, self._on_busy)
+
+    def _settled(self, name: str) -> NodePool | None:
         """The pool once it is neither being created nor deleted; None if it is gone."""
         deadline = self._google.deadline.or_default(_POOL_SECONDS)
         while pool := find_pool(self._google, self._cluster, name):
@@ -62,18 +80,13 @@ class PoolOperations:
                     self._finish(operation, deadline)
         return None
 
-    def _write(self, method: str, path: str, body: object, deadline: Deadline) -> None:
+    def _write(self, method: str, suffix: str, body: object, on_busy: Callable[[Busy], None]) -> None:
+        deadline, path = self._google.deadline.or_default(_POOL_SECONDS), pools_path(self._cluster) + suffix
         with self._turn:
             if deadline.expired:
                 raise TimedOut("Timed out before the request was sent.", fix=STILL_RUNNING)
             operation = self._google.call(
-                CONTAINER,
-                method,
-                path,
-                body=body,
-                into=GkeOperation,
-                patience=deadline,
-                on_busy=self._on_busy,
+                CONTAINER, method, path, body=body, into=GkeOperation, patience=deadline, on_busy=on_busy
             )
         self._finish(operation, deadline)
 

@@ -1,6 +1,7 @@
 """GKE node pools: reading them, and the request that makes one on a reservation."""
 
-from dataclasses import dataclass, field
+import re
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import msgspec
@@ -15,6 +16,8 @@ from tpuctl.tpu.topology import HOSTS_PER_CUBE
 
 # Cloud labels allow no dot or slash. Stored in users' projects, so this never changes.
 MANAGED_LABEL = "tpuctl-managed"
+
+_GKE_NODE_LABEL = re.compile(r"(cloud\.google\.com|gke\.io|kubernetes\.io|k8s\.io)/")
 
 # What gcloud adds. The API's own default lacks the storage scope that pulling images needs.
 _DEFAULT_SCOPES = tuple(
@@ -61,6 +64,9 @@ class _Config(Record, frozen=True):
     machine_type: str = ""
     image_type: str = ""
     service_account: str = ""
+    disk_type: str = ""
+    disk_size_gb: int = 0
+    labels: dict[str, str] = msgspec.field(default_factory=dict)
     resource_labels: dict[str, str] = msgspec.field(default_factory=dict)
     reservation_affinity: _Affinity = _Affinity()
 
@@ -128,6 +134,26 @@ class NodeOptions:
     max_pods_per_node: int | None = None
     node_labels: dict[str, str] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, pool: NodePool) -> "NodeOptions":
+        """What would make the pool again. The labels that GKE adds cannot be sent back."""
+        config = pool.config
+        return cls(
+            None if config.service_account in ("", "default") else config.service_account,
+            config.disk_type or None,
+            config.disk_size_gb or None,
+            pool.max_pods_constraint.max_pods_per_node or None,
+            {key: value for key, value in config.labels.items() if not _GKE_NODE_LABEL.search(key)},
+            {key: value for key, value in config.resource_labels.items() if not key.startswith("goog-")},
+        )
+
+    def over(self, base: "NodeOptions") -> "NodeOptions":
+        """These, with `base` filling in what is unset."""
+        given = replace(base, **{name: value for name, value in vars(self).items() if value})
+        return replace(
+            given, node_labels=base.node_labels | self.node_labels, labels=base.labels | self.labels
+        )
 
 
 @dataclass(frozen=True)

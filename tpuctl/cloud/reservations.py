@@ -35,6 +35,10 @@ class GroupMaintenance(Record, frozen=True):
     subblock_infra_maintenance_ongoing_count: int = 0
 
     @property
+    def hosts(self) -> int:
+        return self.maintenance_pending_count + self.maintenance_ongoing_count
+
+    @property
     def status(self) -> str | None:
         """PENDING or ONGOING, or None when nothing is due."""
         if self.upcoming_group_maintenance and self.upcoming_group_maintenance.maintenance_status:

@@ -86,23 +86,17 @@ class _Run:
     def _work(self, step: PoolStep) -> None:
         if step.work == "delete":
             self._pools.delete(step.name)
-            return
-        if step.work == "await":
+        elif step.work == "await":
             self._pools.await_running(step.name)
-            return
-        if step.work == "recreate":
-            # Another run may have mended it since the plan was made.
-            pool = self._pools.settled(step.name)
-            if pool and not pool.in_error:
-                return
-            if pool:
-                self._pools.delete(step.name)
-        assert step.spec
-        self._pools.create(step.spec)
+        elif step.spec:
+            (self._pools.replace if step.work == "recreate" else self._pools.create)(step.spec)
 
     def _report_progress(self) -> None:
-        if left := len(self._steps) - len(self._done):
-            self._reporter.status(f"Waiting for {left} of {counted(len(self._steps), 'node pool')}")
+        # Counted in tens, since a pipe gets a line for each new text.
+        done = len(self._done) // 10 * 10
+        if len(self._done) < len(self._steps):
+            waiting = f"Waiting for {counted(len(self._steps), 'node pool')}"
+            self._reporter.status(f"{waiting}: {done}+ done" if done else waiting)
 
     def _report_busy(self, busy: Busy) -> None:
         self._reporter.status(f"Backing off. {busy.message}")

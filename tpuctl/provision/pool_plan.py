@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import count
 from typing import Literal
 
-from tpuctl.cloud.pools import NodeOptions, PoolSpec, Target
+from tpuctl.cloud.pools import NodeOptions, NodePool, PoolSpec, Target
 from tpuctl.cloud.reservations import Reservation, SubBlock
 from tpuctl.errors import TpuctlError
 from tpuctl.provision.pool_request import PoolRequest
@@ -14,8 +14,11 @@ from tpuctl.provision.pool_state import PoolState
 from tpuctl.provision.reservations import Cube, Layout, number_of
 from tpuctl.reports import Action, Change, counted
 from tpuctl.tpu import labels
+from tpuctl.tpu.topology import HOSTS_PER_CUBE
 
 POOL = "NodePool"
+
+Work = Literal["create", "recreate", "await", "delete"]
 
 
 @dataclass(frozen=True)
@@ -23,7 +26,7 @@ class PoolStep:
     """A line of the plan, and what there is to do for it."""
 
     change: Change
-    work: Literal["create", "recreate", "await", "delete"] | None = None
+    work: Work | None = None
     spec: PoolSpec | None = None
 
     @property
@@ -60,6 +63,14 @@ class Planner:
         self._pools = [state for state in pools if state.draws_on(layout.reservation)]
         self._request = request
         self._policy = policy
+        self._nodes = NodeOptions(
+            request.service_account,
+            request.disk_type,
+            request.disk_size_gb,
+            request.max_pods_per_node,
+            request.node_labels,
+            request.labels,
+        )
 
     def steps(self) -> list[PoolStep]:
         request = self._request
@@ -69,7 +80,7 @@ class Planner:
         blocks = {cube.block.name for cube in cubes}
         unplaced = [s for s in self._pools if s.pool.name not in placed and s.place.block in blocks]
         kept = [state for cube in cubes for state in on[cube]] + ([] if request.sub_blocks else unplaced)
-        steps = [self._keep(state) for state in kept]
+        steps = [self._keep(state) for state in dict.fromkeys(kept)]
         free, skipped = self._sort_out([cube for cube in cubes if not on[cube]], unplaced)
         if request.count is None:
             return sorted(steps + self._create(free) + skipped, key=lambda step: step.name)
@@ -83,23 +94,20 @@ class Planner:
 
     def _sort_out(self, cubes: list[Cube], unplaced: list[PoolState]) -> tuple[list[Cube], list[PoolStep]]:
         """The free cubes, and a line for each of the others."""
-        # Such a pool has been promised one sub-block of its block, and nobody knows yet which.
-        pending = [
-            s for s in unplaced if not s.nodes and (s.pool.status == "PROVISIONING" or s.pool.in_error)
-        ]
+        # Each of these has been promised one sub-block of its block, and nobody knows yet which.
+        pending = [state for state in unplaced if state.status != "RUNNING" and not state.nodes]
         free, skipped = [], []
         for cube in cubes:
             obstacle = self._obstacle(cube.sub_block)
             rival = next((state for state in pending if state.place.block == cube.block.name), None)
-            if rival and self._request.by == "block":
-                if not obstacle or cube.sub_block.hosts_in_use:
+            if rival and not obstacle:
+                if self._request.by == "block":
                     pending.remove(rival)
                     continue
-            elif rival and not obstacle:
                 obstacle = f"GKE may yet place pool {rival.pool.name} there"
             if obstacle:
                 name = pool_name(self._reservation, cube.block.name, cube.sub_block.name)
-                skipped.append(idle_step(name, "skipped", f"{cube.sub_block.name}: {obstacle}"))
+                skipped.append(idle_step(name, "skipped", f"{self._short(cube.sub_block.name)}: {obstacle}"))
             else:
                 free.append(cube)
         return free, skipped
@@ -122,13 +130,15 @@ class Planner:
         for block, sub_block in cubes:
             target = Target(self._reservation.project, self._reservation.name, block.name)
             if self._request.by == "block":
-                name, detail = next(spare[block.name]), f"anywhere in {block.name}"
+                name, detail = next(spare[block.name]), f"anywhere in {self._short(block.name)}"
             else:
-                name, detail = pool_name(self._reservation, block.name, sub_block.name), sub_block.name
+                name = pool_name(self._reservation, block.name, sub_block.name)
+                detail = self._short(sub_block.name)
                 target = target._replace(sub_block=sub_block.name)
                 if sub_block.health_info.health_status == labels.DEGRADED:
                     detail += ", degraded: it fills as hosts are repaired"
-            steps.append(PoolStep(Change(POOL, name, "created", detail), "create", self._spec(name, target)))
+            spec = PoolSpec(name, self._reservation.zone, self._policy, target, self._nodes)
+            steps.append(_step(spec, "create", detail))
         return steps
 
     def _spare_names(self, block: str) -> Iterator[str]:
@@ -136,35 +146,39 @@ class Planner:
         return (name for name in names if name not in self._names)
 
     def _keep(self, state: PoolState) -> PoolStep:
-        pool = state.pool
-        where = state.place.sub_block or state.place.block
-        spec = self._spec(pool.name, pool.target._replace(project=self._reservation.project))
+        pool, where = state.pool, state.where
+        target, own = pool.target._replace(project=self._reservation.project), NodeOptions.of(pool)
+        spec = PoolSpec(pool.name, self._reservation.zone, self._policy, target, self._nodes.over(own))
         if pool.in_error:
-            problem = f"{pool.status}: {pool.problem}" if pool.problem else pool.status
-            if self._request.recreate or (pool.managed and pool.status == "ERROR"):
-                change = Change(POOL, pool.name, "created", f"deleted first, as it is in {problem}")
-                return PoolStep(change, "recreate", spec)
-            return idle_step(pool.name, "failed", f"--recreate would replace it; it is in {problem}")
+            return self._mend(pool, spec)
         if not pool.managed:
             return idle_step(pool.name, "skipped", f"{where}: in use by this pool, which tpuctl did not make")
         if pool.status == "STOPPING":
-            return PoolStep(
-                Change(POOL, pool.name, "created", f"{where}, once it is deleted"), "recreate", spec
-            )
+            return _step(spec, "recreate", f"{where}, once it is deleted")
         if pool.status == "PROVISIONING":
-            return PoolStep(Change(POOL, pool.name, "created", f"{where}, already under way"), "await", spec)
-        filling = f", filling: {len(state.nodes or ())} of {pool.initial_node_count} nodes"
-        step = Change(POOL, pool.name, "unchanged", where + (filling if state.status == "FILLING" else ""))
-        return PoolStep(step, None, spec)
+            return _step(spec, "await", f"{where}, already under way")
+        notes = [where]
+        if state.status == "FILLING":
+            notes.append(f"filling: {len(state.nodes or ())} of {pool.initial_node_count} nodes")
+        if spec.nodes != own:
+            notes.append("keeps the node options that it was made with")
+        return PoolStep(Change(POOL, pool.name, "unchanged", ", ".join(notes)), None, spec)
 
-    def _spec(self, name: str, target: Target) -> PoolSpec:
+    def _mend(self, pool: NodePool, spec: PoolSpec) -> PoolStep:
         request = self._request
-        nodes = NodeOptions(
-            request.service_account,
-            request.disk_type,
-            request.disk_size_gb,
-            request.max_pods_per_node,
-            request.node_labels,
-            request.labels,
-        )
-        return PoolSpec(name, self._reservation.zone, self._policy, target, nodes)
+        problem = f"{pool.status}: {pool.problem}" if pool.problem else pool.status
+        if pool.initial_node_count != HOSTS_PER_CUBE:
+            return idle_step(pool.name, "failed", f"it is in {problem}")
+        if not (pool.managed or (request.recreate and request.include_foreign)):
+            hint = "tpuctl did not make it, so only `pools create --recreate --include-foreign` replaces it"
+            return idle_step(pool.name, "failed", f"{hint}; it is in {problem}")
+        if pool.status != "ERROR" and not request.recreate:
+            return idle_step(pool.name, "failed", f"--recreate would replace it; it is in {problem}")
+        return _step(spec, "recreate", f"deleted first, as it was in {pool.status}")
+
+    def _short(self, name: str) -> str:
+        return name.removeprefix(f"{self._reservation.name}-")
+
+
+def _step(spec: PoolSpec, work: Work, detail: str) -> PoolStep:
+    return PoolStep(Change(POOL, spec.name, "created", detail), work, spec)

@@ -34,7 +34,9 @@ class PoolRequest:
     node_labels: dict[str, str] = field(default_factory=dict)
     labels: dict[str, str] = field(default_factory=dict)
     recreate: bool = False
-    """Also replace pools that are RUNNING_WITH_ERROR, or in error and not tpuctl's."""
+    """Also replace pools that are RUNNING_WITH_ERROR."""
+    include_foreign: bool = False
+    """Let `recreate` replace pools that tpuctl did not make."""
     parallel: int = MAX_OPERATIONS
 
     def __post_init__(self) -> None:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
 
 import msgspec
 
@@ -33,7 +34,7 @@ class _Node(Record, frozen=True):
     metadata: _Metadata = _Metadata()
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PoolState:
     pool: NodePool
     nodes: list[_Labels] | None
@@ -45,21 +46,28 @@ class PoolState:
         short = self.nodes is not None and len(self.nodes) < self.pool.initial_node_count
         return "FILLING" if short and self.pool.status == "RUNNING" else self.pool.status
 
-    @property
+    @cached_property
     def place(self) -> Target:
         """Its target. Where GKE chose the block or sub-block, only the nodes know which."""
         target, node = self.pool.target, self.nodes[0] if self.nodes else _Labels()
         return target._replace(block=target.block or node.block, sub_block=target.sub_block or node.sub_block)
+
+    @property
+    def where(self) -> str:
+        place = self.place
+        return (place.sub_block or place.block).removeprefix(f"{place.reservation}-")
+
+    @cached_property
+    def _sub_block_ids(self) -> set[str]:
+        return {node.sub_block_id for node in self.nodes or () if node.sub_block_id}
 
     def draws_on(self, reservation: Reservation) -> bool:
         # The owner is not compared: a pool may name it by number, by id or not at all.
         return self.pool.target.reservation == reservation.name and reservation.zone in self.pool.locations
 
     def sits_on(self, cube: Cube) -> bool:
-        if self.place.sub_block:
-            return (self.place.block, self.place.sub_block) == (cube.block.name, cube.sub_block.name)
-        wanted = cube.sub_block.physical_topology.sub_block
-        return bool(wanted and self.nodes and self.nodes[0].sub_block_id == wanted)
+        named = (self.place.block, self.place.sub_block) == (cube.block.name, cube.sub_block.name)
+        return named or cube.sub_block.physical_topology.sub_block in self._sub_block_ids
 
 
 def read_pool_nodes(session: Session) -> dict[str, list[_Labels]] | None:
@@ -92,11 +100,7 @@ def pool_users(occupancy: Occupancy) -> dict[str, list[str]]:
         for name, host in hosts.items()
         if labels.ACTIVE_SLICE in host.labels
     }
-    for item in occupancy.slices:
-        if item.use == "idle":
-            users |= {
-                host.name: f"idle Slice {item.slice.name}" for host in item.slice.hosts(occupancy.fleet)
-            }
+    users |= {name: f"idle Slice {item.slice.name}" for name, item in occupancy.wired.items()}
     for name, holder in occupancy.holders.items():
         users[name] = f"job {holder.namespace}/{holder.name}" if holder.namespace else f"Slice {holder.name}"
     by_pool = defaultdict(set)

@@ -162,7 +162,7 @@ def plan_deletion(session: Session, selection: PoolSelection, *, check_use: bool
     """Reads only. Leave out `check_use` if the jobs and Slices go first: applying checks in any case."""
     steps = []
     for state in _selected(session, selection):
-        name, where = state.pool.name, state.place.sub_block or state.place.block
+        name, where = state.pool.name, state.where
         if state.pool.managed or selection.include_foreign:
             steps.append(PoolStep(Change(POOL, name, "deleted", where), "delete"))
         else:
