@@ -1,8 +1,7 @@
 """`tpuctl jobs`: JobSets, Jobs, LeaderWorkerSets, RayJobs and RayClusters."""
 
 import math
-from enum import StrEnum
-from typing import TYPE_CHECKING, Annotated, get_args
+from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 import typer
 
@@ -24,11 +23,6 @@ _NAMESPACED = Uses.CLUSTER | Uses.NAMESPACE
 Name = Annotated[
     str, typer.Argument(metavar="NAME", help="The job; KIND/NAME if several kinds share the name.")
 ]
-
-
-class Until(StrEnum):
-    running = "running"
-    finished = "finished"
 
 
 def _namespace(run: Invocation) -> str:
@@ -114,12 +108,12 @@ def wait(
     run: Invocation,
     name: Name,
     until: Annotated[
-        Until | None, typer.Option("--for", help="By default finished; running for a job that serves.")
+        Literal["running", "finished"] | None,
+        typer.Option("--for", help="By default finished; running for a job that serves."),
     ] = None,
 ) -> int:
     """Wait for a job. Exits 0 on success, 1 if it fails, is rejected or is deleted, and 124 on timeout."""
-    goal = None if until is None else "running" if until == Until.running else "finished"
-    result = await_job(run, _find(run, name), goal)  # type: ignore[arg-type]
+    result = await_job(run, _find(run, name), until)
     run.out.show(result, lambda: [result.summary])
     if result.fix:
         run.out.info(result.fix)
@@ -174,7 +168,8 @@ def logs(
             run.out.data(line, streamed=True)
 
     run.on_interrupt = "The job goes on."
-    (follow_logs if follow else read_logs)(run.session, job, request, emit)
+    over = job.state in ("succeeded", "failed")
+    (follow_logs if follow and not over else read_logs)(run.session, job, request, emit)
 
 
 def _set_active(run: Invocation, name: str, active: bool) -> None:

@@ -71,7 +71,8 @@ class Facts:
 
     @cached_property
     def surroundings(self) -> Surroundings:
-        occupancy = start(self._read_occupancy)
+        # The fleet is by far the largest read, and has no bearing on a job without a Workload.
+        occupancy = start(self._read_occupancy if self.job.workloads else lambda: None)
         namespace = start(read_namespace, self._kube, self.job.namespace)
         queues = read_queues(self._kube, self.job.namespace)
         self._note(

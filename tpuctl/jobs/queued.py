@@ -75,7 +75,7 @@ def _blocker(facts: Facts, workload: Workload | None) -> Reason | None:
     job, (queues, occupancy, namespace_labels) = facts.job, facts.surroundings
     queue = queues.behind(job.queue)
     # Causes that what Kueue did already rules out, or that `shortage` words better.
-    ruled_out: set[Cause] = {"never-fits"} if workload else set()
+    ruled_out: set[Cause] = {"never-fits"}
     if workload:
         ruled_out.add("priority-class-missing")
         counted = {name for request in workload.status.resource_requests for name in request.resources}

@@ -1,5 +1,6 @@
 """Waiting for a job. The verdict rests on state, never on having seen a transition, and follows one UID."""
 
+import re
 import threading
 from collections.abc import Hashable
 from contextlib import suppress
@@ -233,13 +234,24 @@ class _Narrator:
             self._watcher.wake()
 
 
+def _admission_of(workload: Workload) -> object:
+    status = workload.status
+    conditions = [(item.type, item.status, item.message) for item in status.conditions]
+    return (
+        conditions,
+        [(item.state, item.message) for item in status.admission_checks],
+        status.unhealthy_nodes,
+    )
+
+
 def _symptoms(facts: Facts) -> Hashable:
     """Changes when the cause may have, and not when another job does."""
     job = facts.job
     pods = {pod.metadata.uid for pod in facts.pods}
     return (
         job.state,
-        tuple(workload.metadata.resource_version for workload in job.workloads),
+        # Kueue's counts move whenever any job does, and each look at the fleet is a large read.
+        re.sub(r"[0-9]+", "", repr([_admission_of(workload) for workload in job.workloads])),
         tuple((item.name, item.state) for item in slices_of(job, facts.activity.slices or [])),
         frozenset((pod.status.phase, pod.problem and pod.problem.reason) for pod in facts.pods),
         frozenset(

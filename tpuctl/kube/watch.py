@@ -10,10 +10,10 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import msgspec
 
 from tpuctl.clock import Deadline
-from tpuctl.documents import Manifest, dig
+from tpuctl.documents import dig
 from tpuctl.errors import ApiMissing, Forbidden, TpuctlError, Unreachable
 from tpuctl.kube.client import Kube, Stream
-from tpuctl.kube.failures import Expired, translate
+from tpuctl.kube.failures import Expired
 from tpuctl.kube.records import Metadata, Object
 from tpuctl.kube.resources import Resource
 
@@ -160,7 +160,8 @@ class Watcher:
         optional: bool,
         version: str,
     ) -> None:
-        listed, watched, failing_since = bool(version), False, None
+        listed, watched = bool(version), False
+        failing_since: dict[bool, float] = {}  # apart for outages and refusals: one often follows the other
         while not self._closed.is_set():
             started, replaying = time.monotonic(), bool(version)
             try:
@@ -172,7 +173,7 @@ class Watcher:
                     listed = True
                 query = {"labelSelector": labels, "fieldSelector": fields, "resourceVersion": version}
                 for version in self._watch(mirror, namespace, into, query):  # noqa: B007
-                    watched, failing_since = True, None
+                    watched, failing_since = True, {}
             except Expired:
                 version = ""
                 if not replaying:
@@ -182,10 +183,10 @@ class Watcher:
                 if optional and not watched and isinstance(error, ApiMissing | Forbidden):
                     self._inbox.put((mirror, "LISTED", [] if isinstance(error, ApiMissing) else None))
                     return
-                failing_since = failing_since or time.monotonic()
                 outage = isinstance(error, Unreachable)
+                lasted = time.monotonic() - failing_since.setdefault(outage, time.monotonic())
                 patience = _OUTAGE_SECONDS if outage else _REFUSAL_SECONDS
-                if not (listed if outage else watched) or time.monotonic() - failing_since > patience:
+                if not (listed if outage else watched) or lasted > patience:
                     self._inbox.put((mirror, "FAILED", error))
                     return
                 # Resuming replays what a fresh list would lose, unless the server never got that far.
@@ -206,12 +207,14 @@ class Watcher:
             self._streams[mirror] = stream
             yield query["resourceVersion"]
             for text in () if self._closed.is_set() else stream:
-                line = kube.decode(text, _Line)
+                try:
+                    line = kube.decode(text, _Line)
+                    if line.type not in ("BOOKMARK", "ERROR"):
+                        self._inbox.put((mirror, line.type, kube.decode(line.object, into)))
+                except Unreachable as error:
+                    raise Expired("Resuming would only meet the same event again.") from error
                 if line.type == "ERROR":
-                    code = dig(kube.decode(line.object, Manifest), "code", default=500)
-                    raise translate(code, bytes(line.object), path=path, target=kube.target)
-                if line.type != "BOOKMARK":
-                    self._inbox.put((mirror, line.type, kube.decode(line.object, into)))
+                    raise Expired("The server gave up on the watch.")
                 yield kube.decode(line.object, Object).metadata.resource_version
 
 
