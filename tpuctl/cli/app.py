@@ -1,5 +1,7 @@
 """The root command. A command's module is imported only when that command is run."""
 
+import atexit
+import gc
 import io
 import sys
 from importlib import import_module
@@ -80,4 +82,6 @@ def main() -> None:
     # Manifests and JSON are UTF-8 whatever the locale says.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
+    # Spares the last garbage collections, which would only delay the exit.
+    atexit.register(gc.freeze)
     app(prog_name="tpuctl")
