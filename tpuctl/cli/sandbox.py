@@ -25,18 +25,30 @@ def _finite(seconds: float) -> float:
     return seconds
 
 
-Blocks = Annotated[int, typer.Option(min=1, max=16, help="Blocks in the reservation.")]
-SubBlocks = Annotated[int, typer.Option(min=1, max=144, help="Sub-blocks (4x4x4 cubes) in each block.")]
+Blocks = Annotated[int, typer.Option(min=1, max=16, metavar="N", help="Blocks in the reservation.")]
+SubBlocks = Annotated[
+    int, typer.Option(min=1, max=144, metavar="N", help="Sub-blocks (4x4x4 cubes) in each block.")
+]
 PoolSeconds = Annotated[
-    float, typer.Option(min=0, max=86400, callback=_finite, help="How long a node pool takes to create.")
+    float,
+    typer.Option(
+        min=0, max=86400, metavar="SECONDS", callback=_finite, help="How long a node pool takes to create."
+    ),
 ]
 SliceSeconds = Annotated[
-    float, typer.Option(min=0, max=86400, callback=_finite, help="How long a Slice takes to form.")
+    float,
+    typer.Option(
+        min=0, max=86400, metavar="SECONDS", callback=_finite, help="How long a Slice takes to form."
+    ),
 ]
-GpuNodes = Annotated[int, typer.Option(min=0, max=256, help="GPU nodes that Koordinator shares out.")]
+GpuNodes = Annotated[
+    int, typer.Option(min=0, max=256, metavar="N", help="GPU nodes that Koordinator shares out.")
+]
 Kubeconfig = Annotated[
     Path | None,
-    typer.Option(metavar="FILE", help="Use this real API server, not the small one. GKE is refused."),
+    typer.Option(
+        metavar="FILE", resolve_path=True, help="Use this real API server, not the small one. GKE is refused."
+    ),
 ]
 ContextName = Annotated[str | None, typer.Option(help="Context in FILE, if not its current one.")]
 RealControllers = Annotated[
@@ -53,7 +65,7 @@ RealControllers = Annotated[
 )
 def run_command(
     run: Invocation,
-    argv: Annotated[list[str], typer.Argument(metavar="-- COMMAND...", help="What to run.")],
+    argv: Annotated[list[str], typer.Argument(metavar="COMMAND", help="What to run.")],
     blocks: Blocks = _DEFAULT.blocks,
     sub_blocks: SubBlocks = _DEFAULT.sub_blocks,
     pool_seconds: PoolSeconds = _DEFAULT.pool_seconds,

@@ -38,12 +38,12 @@ def gate_faults(gate: Gate) -> dict[str, Fault]:
         return "The API server answers normally again"
 
     return {
-        "drop-watches": Fault("Cut the connection of every open watch", cutter(expire=False)),
-        "expire-watches": Fault("Cut every watch, and refuse to resume it", cutter(expire=True)),
+        "drop-watches": Fault("Cuts the connection of every open watch.", cutter(expire=False)),
+        "expire-watches": Fault("Cuts every watch, and refuses to resume it.", cutter(expire=True)),
         "kube-errors": Fault(
-            "Fail Kubernetes requests: [status=503] [count=N] [method=M] [path=TEXT]", refuse
+            "Kubernetes requests fail. [status=503] [count=N] [method=M] [path=TEXT]", refuse
         ),
-        "kube-recover": Fault("Undo kube-errors", recover),
+        "kube-recover": Fault("Ends kube-errors.", recover),
     }
 
 
