@@ -8,6 +8,7 @@ from tpuctl.classes.plans import Plan, Step
 from tpuctl.classes.spec import needs_policy
 from tpuctl.cloud.clusters import GkeCluster, set_default_compute_class
 from tpuctl.cloud.policies import Policy, PolicySpec, create_policy, find_policy
+from tpuctl.cloud.records import region_of
 from tpuctl.concurrency import map_concurrently
 from tpuctl.documents import Manifest
 from tpuctl.errors import Denied, NotFound, Rejected, Unreachable, UsageError
@@ -54,7 +55,7 @@ def plan_policies(session: Session, rules: list[Manifest]) -> Plan:
         return Plan()
     try:
         session.connect_gke()
-        project, region = session.project, "-".join(session.cluster_ref.location.split("-")[:2])
+        project, region = session.project, region_of(session.cluster_ref.location)
         found = map_concurrently(partial(find_policy, session.google, project, region), wanted)
     except _UNAVAILABLE as error:
         if any(name == policy_name(topology) for name, topology in wanted.items()):

@@ -135,7 +135,7 @@ _LINUX = {
             "initOnAlloc": _prefixed("INIT_ON_ALLOC", "OFF"),
             "specRstackOverflow": _prefixed("SPEC_RSTACK_OVERFLOW", "OFF"),
         },
-        "lruGen": {"enabled": bool, "minTtlMs": Whole(-INT32 - 1, INT32)},
+        "lruGen": {"enabled": bool, "minTtlMs": Whole()},
     },
     "nodeVfioConfig": {"dmaEntryLimit": Whole(65535, 4 * _M)},
     "swapConfig": {
