@@ -23,6 +23,9 @@ spec:
   nodeLabels:
     cloud.google.com/gke-tpu-accelerator: tpu7x
   topologyName: slice-topology
+  # Kueue passes over tainted nodes. With this, a job need not spell out the toleration itself.
+  tolerations:
+    - {key: google.com/tpu, operator: Equal, value: present, effect: NoSchedule}
 ---
 # Holds a job back until its Slices are active.
 apiVersion: kueue.x-k8s.io/v1beta2

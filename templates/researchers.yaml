@@ -34,6 +34,7 @@ metadata:
   name: tpuctl-fleet-viewer
 rules:
   - {apiGroups: [""], resources: [nodes], verbs: [get, list, watch]}
+  - {apiGroups: [cloud.google.com], resources: [computeclasses], verbs: [get, list, watch]}
   - {apiGroups: [accelerator.gke.io], resources: [slices], verbs: [get, list, watch]}
   - apiGroups: [kueue.x-k8s.io]
     resources: [clusterqueues, resourceflavors, topologies, admissionchecks, workloadpriorityclasses]

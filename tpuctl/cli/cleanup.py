@@ -52,7 +52,8 @@ def cleanup(
         for item in plan.removal.going
     }
     changes, errors = plan.changes, []
-    if not dry_run and any(change.action == "deleted" for change in changes):
+    deletes = not dry_run and any(change.action == "deleted" for change in changes)
+    if deletes:
         show_plan(run, changes, folds)
         if plan.ended:
             run.out.warn(f"This ends {', '.join(map(str, plan.ended))}.")
@@ -60,7 +61,7 @@ def cleanup(
         run.on_interrupt = "Deletions that have begun go on. Run the same command again to finish."
         outcome = apply_cleanup(run.session, plan)
         changes, errors = outcome.changes, outcome.errors
-    code = show_result(run, changes, folds, errors, dry_run=dry_run)
+    code = show_result(run, changes, folds, errors, dry_run=dry_run, followed=deletes)
     if not end_foreign_work and any(step.change.action == "failed" for step in plan.pools):
         run.out.info(_KEPT)
     return code

@@ -94,6 +94,9 @@ def setup(
         Text, _option("--manifests-dir", "Read add-ons from files such as kueue-v0.18.6.yaml.", "DIR")
     ] = None,
     no_pools: Annotated[bool, _option("--no-pools", "Leave reservations and node pools alone.")] = False,
+    reset_pool_options: Annotated[
+        bool, _option("--reset-pool-options", "Forget the pool options of earlier runs.")
+    ] = False,
     reservation: options.Reservation = None,
     reservation_project: options.ReservationProject = None,
     zone: options.Zone = None,
@@ -117,7 +120,7 @@ def setup(
     It shows a plan and asks first. A second run changes nothing, and keeps what earlier options chose.
     """
     from tpuctl.provision.choices import Choices
-    from tpuctl.provision.export import require_empty
+    from tpuctl.provision.export import check_folder
     from tpuctl.provision.setup import plan_setup
 
     versions = _given(kueue=kueue_version, jobset=jobset_version, lws=lws_version)
@@ -138,6 +141,7 @@ def setup(
         slice_controller_image=slice_controller_image,
         reuse=slice_reuse,
         adopt=adopt,
+        reset_pool_options=reset_pool_options,
     )
     pools = PoolRequest(
         blocks=tuple(blocks or ()),
@@ -160,7 +164,7 @@ def setup(
             "--no-pools leaves nothing for the pool options to do.", fix="Drop one or the other."
         )
     if export:
-        require_empty(export)
+        check_folder(export)
     run.out.info(f"Cluster {run.session.cluster_ref}")
     plan = plan_setup(run.session, choices, None if no_pools else pools)
     _report_checks(run, plan, skip_checks)
@@ -211,10 +215,11 @@ def _apply(run: Invocation, plan: SetupPlan) -> int:
     for step in plan.steps:
         if step.kind in ("Deployment", "ClusterQueue") and step.action == "unchanged" and step.detail:
             run.out.info(f"Using {step.kind} {step.key[2]}, {step.detail}.")
-    if any(change.action in ("created", "configured") for change in plan.changes):
+    changes_something = any(change.action in ("created", "configured") for change in plan.changes)
+    if changes_something:
         require_rights(run.session, plan)
         show_plan(run, plan.changes, folds)
         run.out.confirm(f"Plan: {change_summary(plan.changes)}. Go ahead?")
     run.on_interrupt = _PICK_UP
     outcome = apply_setup(run.session, plan)
-    return show_result(run, outcome.changes, folds, outcome.errors)
+    return show_result(run, outcome.changes, folds, outcome.errors, followed=changes_something)

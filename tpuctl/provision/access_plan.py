@@ -1,9 +1,7 @@
 """Giving researchers the rights that submit, jobs, slices and capacity need."""
 
-import re
-
+from tpuctl.cluster.subjects import parse_subject
 from tpuctl.documents import Manifest
-from tpuctl.errors import UsageError
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.provision.choices import Choices
@@ -13,16 +11,6 @@ from tpuctl.provision.templates import load_template
 PART = "access"
 
 
-def parse_subject(text: str) -> Manifest:
-    if match := re.fullmatch(r"serviceaccount:([-a-z0-9]+)[/:]([-a-z0-9.]+)", text):
-        return {"kind": "ServiceAccount", "name": match[2], "namespace": match[1]}
-    if match := re.fullmatch(r"(user|group):(\S+)|()([^\s:]+@[^\s:]+)", text):
-        kind = "Group" if match[1] == "group" else "User"
-        return {"apiGroup": resources.ROLE.group, "kind": kind, "name": match[2] or match[4]}
-    fix = "Write user:EMAIL, group:EMAIL or serviceaccount:NAMESPACE/NAME."
-    raise UsageError(f"{text!r} does not name a researcher.", fix=fix)
-
-
 def plan_access(kube: Kube, choices: Choices) -> list[Step]:
     subjects = {text: parse_subject(text) for text in choices.researchers}
     manifests = load_template("researchers") if subjects else []
@@ -30,7 +18,7 @@ def plan_access(kube: Kube, choices: Choices) -> list[Step]:
     def add_subjects(binding: Manifest) -> list[str]:
         bound = binding["subjects"] = binding.get("subjects") or []
         added = {text: subject for text, subject in subjects.items() if subject not in bound}
-        bound += added.values()
+        bound.extend(added.values())
         return [f"add {text}" for text in added]
 
     for manifest in manifests:

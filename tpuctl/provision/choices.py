@@ -29,6 +29,7 @@ class Choices:
     slice_controller_image: str | None = None
     reuse: bool | None = None
     adopt: bool = False
+    reset_pool_options: bool = False
 
     def __post_init__(self) -> None:
         self._check_quota()

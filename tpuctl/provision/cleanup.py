@@ -16,7 +16,7 @@ from tpuctl.provision.setup import Outcome
 from tpuctl.provision.tenants import Tenant, read_tenants, slice_tenants
 from tpuctl.provision.uninstall import Removal, plan_removal, remove
 from tpuctl.provision.waits import await_gone
-from tpuctl.reports import Change, counted, listed
+from tpuctl.reports import Action, Change, counted, listed
 from tpuctl.session import Session
 from tpuctl.tpu import labels
 from tpuctl.tpu.fleet import Fleet
@@ -94,7 +94,7 @@ def _sort_out(
         if request.end_foreign_work and item.pools & own:
             # Kueue would only make the Workload of an unknown kind of job again.
             return item.resource != resources.WORKLOAD
-        return item.ours and item.pools <= own
+        return item.ours and (item.pools <= own or (item.state == "idle" and bool(item.pools & own)))
 
     work = [item for item in tenants if item.resource != resources.SLICE]
     held = {pool for item in work if not goes(item) for pool in item.pools}
@@ -136,14 +136,13 @@ def apply_cleanup(session: Session, plan: CleanupPlan) -> Outcome:
     return Outcome(_merged(plan.changes, results, "skipped", "it changed after the plan was made"), [])
 
 
-def _merged(planned: Sequence[Change], results: Sequence[Change], action: str, why: str) -> list[Change]:
+def _merged(planned: Sequence[Change], results: Sequence[Change], action: Action, why: str) -> list[Change]:
     """The plan, with what became of each line."""
     actual = {(item.kind, item.namespace, item.name): item for item in results}
-    merged = [
-        actual.pop((item.kind, item.namespace, item.name), None)
-        or (replace(item, action=action, detail=why) if item.action == "deleted" else item)
-        for item in planned
-    ]
+    merged = []
+    for item in planned:
+        undone = replace(item, action=action, detail=why) if item.action == "deleted" else item
+        merged.append(actual.pop((item.kind, item.namespace, item.name), undone))
     return [*merged, *actual.values()]
 
 
@@ -197,7 +196,7 @@ def _delete(session: Session, tenants: Sequence[Tenant]) -> None:
 
 def _await(session: Session, tenants: Sequence[Tenant], noun: str, results: list[Change]) -> None:
     if tenants:
-        session.reporter.status(f"Waiting until {counted(len(tenants), noun)} can no longer be found")
+        session.reporter.status(f"Waiting for {counted(len(tenants), noun)} to go")
     for resource in {item.resource for item in tenants}:
         uids = {item.uid for item in tenants if item.resource == resource}
         await_gone(session, resource, uids, _TEARDOWN_SECONDS)

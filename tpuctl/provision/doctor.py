@@ -18,6 +18,7 @@ from tpuctl.provision import google_checks as outside
 from tpuctl.provision.components import KUEUE, SLICE_CONTROLLER
 from tpuctl.provision.inventory import read_controllers
 from tpuctl.provision.permission_checks import check_google_permissions, check_kubernetes_rights
+from tpuctl.provision.pool_memory import recall_reservation
 from tpuctl.provision.pool_state import join_pools, read_pool_nodes
 from tpuctl.provision.reservations import Layout, read_layout
 from tpuctl.provision.room_check import check_room, read_cpu_nodes, sketch_controller
@@ -39,7 +40,7 @@ def diagnose(session: Session) -> list[Finding]:
             raise
         message = f"The cluster, its pools and its reservation were not checked. {error.message}"
         findings.append(Finding("unknown", "google", message, error.fix))
-    layout = start(read_layout, session) if gke else None
+    layout = start(_read_layout, session) if gke else None
     checks = _google_checks(session, gke, layout) if gke and layout else {}
     checks |= _cluster_checks(session, gke, layout)
     errors: list[TpuctlError] = []
@@ -56,6 +57,12 @@ def diagnose(session: Session) -> list[Finding]:
     if len(errors) == len(checks) and isinstance(errors[0], Unauthenticated | Unreachable):
         raise errors[0]
     return findings
+
+
+def _read_layout(session: Session) -> Layout:
+    with suppress(Denied, Unreachable):  # then the reservation is looked for, as at the first set-up
+        recall_reservation(session)
+    return read_layout(session)
 
 
 def _google_checks(session: Session, gke: GkeCluster, layout: Task[Layout]) -> Checks:

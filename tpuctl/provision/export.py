@@ -16,19 +16,29 @@ from tpuctl.provision.install import stages
 from tpuctl.provision.setup import SetupPlan
 from tpuctl.provision.steps import WEBHOOKS, Step
 from tpuctl.provision.waits import WAIT_SECONDS
+from tpuctl.reports import listed
 from tpuctl.session import Session
 
 SCRIPT = "setup.sh"
+_MARK = "# Exported by tpuctl setup"
 _PATIENCE = f"--timeout={WAIT_SECONDS}s"
 _HOOKS = [resource.kind for resource in WEBHOOKS]
 # Each gcloud process takes some 100 MB, so fewer run at once than GKE would allow.
 _GCLOUD_PROCESSES = 16
 
 
-def require_empty(folder: Path) -> None:
-    """A stale manifest beside fresh ones would be applied with them."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise UsageError(f"{folder} is not an empty folder.", fix="Name a new one, or empty it.")
+def check_folder(folder: Path) -> None:
+    """An earlier export is replaced, and nothing else ever is."""
+    script = folder / SCRIPT
+    is_export = script.is_file() and _MARK.encode() in script.read_bytes()
+    in_the_way = [path.name for path in (script, *_exported_files(folder)) if path.exists()]
+    if folder.is_file() or (in_the_way and not is_export):
+        what = f"holds {listed(in_the_way)}, which tpuctl did not write" if in_the_way else "is a file"
+        raise UsageError(f"{folder} {what}.", fix="Name another folder.")
+
+
+def _exported_files(folder: Path) -> list[Path]:
+    return [path for name in ("manifests", "patches") for path in (folder / name).glob("[0-9][0-9]-*.yaml")]
 
 
 def export_plan(session: Session, plan: SetupPlan, folder: Path) -> list[str]:
@@ -39,6 +49,8 @@ def export_plan(session: Session, plan: SetupPlan, folder: Path) -> list[str]:
         lines += _stage_lines(f"{number:02}-{group}", steps, files)
     files[SCRIPT] = "\n".join([*lines, ""])
     try:
+        for stale in _exported_files(folder):
+            stale.unlink()
         for name, text in files.items():
             (folder / name).parent.mkdir(parents=True, exist_ok=True)
             (folder / name).write_text(text, encoding="utf-8")
@@ -52,7 +64,7 @@ def export_plan(session: Session, plan: SetupPlan, folder: Path) -> list[str]:
 
 def _preamble(session: Session) -> Iterator[str]:
     yield "#!/usr/bin/env bash"
-    yield f"# What `tpuctl setup` would do to cluster {session.cluster_ref} as it was when exported."
+    yield f"{_MARK} for cluster {session.cluster_ref} as it was then. Run it once."
     yield "set -euo pipefail"
     yield "\n# Set CONTEXT if your kubeconfig has another name for the cluster."
     yield f"exported_context={shlex.quote(session.kube.target)}"
@@ -66,6 +78,8 @@ def _google_lines(session: Session, plan: SetupPlan) -> Iterator[str]:
     if plan.enables:
         yield shlex.join([*slice_controller_argv(session.cluster_ref), "--quiet"])
     commands = plan.pools.commands(session) if plan.pools else []
+    if by_hand := [step.name for step in (plan.pools.steps if plan.pools else ()) if step.work == "recreate"]:
+        session.reporter.warn(f"The script does not replace {listed(by_hand)}; `tpuctl pools create` does.")
     pools = [shlex.join(argv) for argv in commands if "node-pools" in argv]
     yield from (shlex.join(argv) for argv in commands if "node-pools" not in argv)
     for first in range(0, len(pools), _GCLOUD_PROCESSES):

@@ -1,20 +1,20 @@
 """Applying the Kubernetes side of a plan, in an order that never leaves a webhook without its server."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import Literal
+from typing import Literal, get_args
 
 from tpuctl.concurrency import map_concurrently
 from tpuctl.errors import TpuctlError
 from tpuctl.kube import resources
-from tpuctl.provision import waits
+from tpuctl.provision import pool_memory, waits
 from tpuctl.provision.components import ADD_ONS, COMPONENTS, SLICE_CONTROLLER
 from tpuctl.provision.kueue_config import CONFIG_KEY
 from tpuctl.provision.restarts import reconfigure
 from tpuctl.provision.steps import WEBHOOKS, Key, Step, write
-from tpuctl.reports import Change
+from tpuctl.reports import Change, listed
 from tpuctl.session import Session
 
-Group = Literal["add-ons", "slice-controller", "queues"]
+Group = Literal["options", "add-ons", "slice-controller", "queues"]
 Stage = tuple[Group, list[Step]]
 
 _HOOKS = tuple(resource.kind for resource in WEBHOOKS)
@@ -36,12 +36,11 @@ _RANKS = {
 
 def stages(steps: Iterable[Step]) -> list[Stage]:
     """All webhooks fail closed, and Kueue's sees every new pod: so they follow all the add-ons' rollouts."""
-    groups: tuple[Group, ...] = ("add-ons", "slice-controller", "queues")
-    by_part = {component.key: 0 for component in ADD_ONS} | {SLICE_CONTROLLER.key: 1}
+    by_part = {pool_memory.PART: 0, SLICE_CONTROLLER.key: 2} | {component.key: 1 for component in ADD_ONS}
     ranked: dict[tuple[int, int], list[Step]] = {}
     for step in steps:
-        ranked.setdefault((by_part.get(step.part, 2), _RANKS.get(step.kind, 1)), []).append(step)
-    return [(groups[place[0]], ranked[place]) for place in sorted(ranked)]
+        ranked.setdefault((by_part.get(step.part, 3), _RANKS.get(step.kind, 1)), []).append(step)
+    return [(get_args(Group)[place[0]], ranked[place]) for place in sorted(ranked)]
 
 
 def title_of(part: str) -> str:
@@ -55,20 +54,28 @@ class Installer:
         self._done: set[Key] = set()
         self._failures: dict[Key, TpuctlError] = {}
 
-    def run(self, before_slice_controller: Callable[[], None] = lambda: None) -> None:
+    def run(
+        self, *, until: Group | None = None, before_slice_controller: Callable[[], None] = lambda: None
+    ) -> None:
         """Stops at the first error. Running it again repeats only what is not done."""
         self._failures.clear()
         previous = None
         for group, steps in stages(self._steps):
+            if until and get_args(Group).index(group) >= get_args(Group).index(until):
+                return
             if group != previous and group == "slice-controller":
                 before_slice_controller()
             previous = group
             pending = [step for step in steps if step.key not in self._done]
+            if starting := [
+                title_of(step.part) for step in pending if step.kind == "Deployment" and step.writes
+            ]:
+                self._session.reporter.status(f"Waiting for {listed(starting)} to start")
             # Each runs to its end, so that none is left halfway through a restart.
             map_concurrently(self._attempt, pending)
             for error in self._failures.values():
                 raise error
-            self._report(steps)
+            self._report(pending)
 
     def changes(self) -> list[Change]:
         return list(map(self._outcome, self._steps))

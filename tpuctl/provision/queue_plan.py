@@ -95,7 +95,7 @@ class _Planner:
 
     @cached_property
     def queue_name(self) -> str:
-        """A second queue over the same nodes would hand them out twice, so one that exists is used."""
+        """A slicing queue that exists is used: a second one would have a quota of its own."""
         usual: str = self.shipped["ClusterQueue"]["metadata"]["name"]
         slicing, existing = slicing_queues(self.queues), self._all("ClusterQueue")
         ours = [name for name, item in existing.items() if is_ours(item)]
@@ -121,8 +121,10 @@ class _Planner:
 
     @cached_property
     def current_flavors(self) -> list[Manifest]:
-        flavors = self._all("ResourceFlavor")
-        return [flavors[name] for name in _flavor_names(self.queue) if name in flavors]
+        """A new queue shares the flavor of one that exists: Kueue counts busy nodes per flavor."""
+        flavors, peers = self._all("ResourceFlavor"), slicing_queues(self.queues)
+        model = self.queue or next(map(self._all("ClusterQueue").get, peers), None)
+        return [flavors[name] for name in _flavor_names(model) if name in flavors]
 
     def _topology_of(self, flavor: Manifest) -> Manifest | None:
         return self._all("Topology").get(dig(flavor, "spec", "topologyName", default=""))
@@ -142,7 +144,7 @@ class _Planner:
 
     @property
     def migrates(self) -> bool:
-        return self.is_shallow and self.choices.migrate_queue
+        return self.is_shallow and self.choices.migrate_queue and bool(self.queue)
 
     @cached_property
     def topology(self) -> Step:
@@ -150,6 +152,8 @@ class _Planner:
 
     @cached_property
     def flavor(self) -> Step:
+        if self.keeps_flavor:
+            return found(PART, self.current_flavors[0])
         base = self.current_flavors[0] if self.current_flavors else self.shipped["ResourceFlavor"]
         spec = base["spec"] | {"topologyName": self.topology.key[2]}
         return self._reuse_or_create("ResourceFlavor", spec, _flavor_names(self.queue))

@@ -12,7 +12,7 @@ from tpuctl.concurrency import start
 from tpuctl.diffs import manifest_diff
 from tpuctl.errors import Forbidden, TpuctlError, Unreachable
 from tpuctl.kube import resources
-from tpuctl.provision import google_checks, pool_apply
+from tpuctl.provision import google_checks, pool_apply, pool_memory
 from tpuctl.provision.access_plan import plan_access
 from tpuctl.provision.choices import Choices
 from tpuctl.provision.cluster_checks import check_versions, supports_sub_slices
@@ -67,6 +67,9 @@ class Outcome:
 def plan_setup(session: Session, choices: Choices, pool_request: PoolRequest | None) -> SetupPlan:
     """Reads only. Without a `pool_request`, pools and reservations are left alone."""
     gke, kube = session.connect_gke(), session.kube
+    memory: list[Step] = []
+    if pool_request:
+        pool_request, memory = pool_memory.recall(session, pool_request, forget=choices.reset_pool_options)
     planning = start(lambda: plan_pools(session, pool_request) if pool_request else None)
     namespace, access = start(read_namespace, kube, choices.namespace), start(plan_access, kube, choices)
     inventory = read_inventory(kube)
@@ -77,7 +80,7 @@ def plan_setup(session: Session, choices: Choices, pool_request: PoolRequest | N
     sub_slices = supports_sub_slices(gke, inventory.fleet)
     cubes = _healthy_cubes(inventory.fleet, pools)
     queues = plan_queues(kube, inventory.queues, choices, sub_slices=sub_slices, cubes=cubes)
-    steps = [*controllers.result(), *queues, *access.result()]
+    steps = [*memory, *controllers.result(), *queues, *access.result()]
     findings = [*google_checks.check_cluster(gke), *_check_controllers(session, gke, steps)]
     if pools:
         findings += google_checks.check_maintenance(pools.layout)
@@ -136,8 +139,9 @@ def require_rights(session: Session, plan: SetupPlan) -> None:
 
 def apply_setup(session: Session, plan: SetupPlan) -> Outcome:
     """A failure on one side does not stop the other: a rerun has that much less to do."""
-    google = _GoogleSide(session, plan)
     installer, errors = Installer(session, plan.steps), []
+    installer.run(until="add-ons")
+    google = _GoogleSide(session, plan)
 
     def await_slice_api() -> None:
         google.enabling.result()
@@ -145,13 +149,13 @@ def apply_setup(session: Session, plan: SetupPlan) -> Outcome:
 
     try:
         try:
-            installer.run(await_slice_api)
+            installer.run(before_slice_controller=await_slice_api)
         except Unreachable:
             if not plan.enables:
                 raise
             # Updating a zonal cluster takes its only API server away for minutes.
             google.enabling.result()
-            installer.run(await_slice_api)
+            installer.run(before_slice_controller=await_slice_api)
     except TpuctlError as error:
         errors.append(error)
     outcome = google.outcome()

@@ -31,7 +31,7 @@ class Tenant:
     state: str
     pools: frozenset[str]
     ours: bool
-    """Whether tpuctl made it. An idle Slice is nobody's, and counts as ours."""
+    """Whether tpuctl made it. A released Slice is nobody's, and counts as ours."""
     waiting: bool = False
     """Whether it may yet be given nodes."""
     workloads: tuple[str, ...] = ()
@@ -133,6 +133,9 @@ def _job_tenants(jobs: list[Job], pods: list[_Pod], occupancy: Occupancy) -> Ite
 def slice_tenants(occupancy: Occupancy) -> Iterator[Tenant]:
     for item in occupancy.slices:
         pools = _pools_of((host.name for host in item.slice.hosts(occupancy.fleet)), occupancy)
-        ours = item.use == "idle" or labels.MANAGED in item.slice.metadata.labels
+        metadata = item.slice.metadata
+        # A Slice reads as in use for a moment after its Workload has ended.
+        released = item.use == "idle" or (item.use == "in-use" and not item.workload)
+        ours = released or bool(metadata.deletion_timestamp) or labels.MANAGED in metadata.labels
         workloads = (item.workload.metadata.uid,) if item.workload else ()
         yield Tenant(resources.SLICE, item.slice, item.use, pools, ours, workloads=workloads)

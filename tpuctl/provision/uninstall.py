@@ -10,7 +10,7 @@ from tpuctl.kube import resources as kinds
 from tpuctl.kube.client import Kube
 from tpuctl.kube.records import Object, Record
 from tpuctl.kube.resources import Resource
-from tpuctl.provision import access_plan, queue_plan
+from tpuctl.provision import access_plan, pool_memory, queue_plan
 from tpuctl.provision.components import COMPONENTS, JOBSET, KUEUE, LWS, SLICE_CONTROLLER
 from tpuctl.provision.install import title_of
 from tpuctl.provision.steps import WEBHOOKS
@@ -34,7 +34,7 @@ _ORDER = (
     *(kinds.SERVICE, kinds.CONFIG_MAP, kinds.SECRET, kinds.SERVICE_ACCOUNT),
     *(kinds.ROLE_BINDING, kinds.CLUSTER_ROLE_BINDING, kinds.ROLE, kinds.CLUSTER_ROLE, kinds.NAMESPACE),
 )
-_PARTS = {queue_plan.PART, access_plan.PART, *(component.key for component in COMPONENTS)}
+_PARTS = {queue_plan.PART, access_plan.PART, pool_memory.PART, *(component.key for component in COMPONENTS)}
 _NAMESPACE_CONTENT = (kinds.DEPLOYMENT, kinds.STATEFUL_SET, kinds.PVC, kinds.SECRET, kinds.CONFIG_MAP)
 
 
@@ -105,9 +105,14 @@ def plan_removal(kube: Kube, leaving: Collection[str]) -> Removal:
     # A namespace made for a queue holds people's own things by now.
     found = [item for item in found if (item.resource, item.part) != (kinds.NAMESPACE, queue_plan.PART)]
     users = _users(kube, {*leaving, *(item.object.metadata.uid for item in found)})
+    if not any(item.resource in _QUEUE_KINDS[1:] for item in found):
+        # Other people's queues do not stand on a LocalQueue of ours.
+        users[queue_plan.PART] = [
+            name for name in users[queue_plan.PART] if name.startswith(kinds.WORKLOAD.kind)
+        ]
     parts = {item.part for item in found}
     kept = [
-        Change("Component", title_of(part), "failed", f"kept for {listed(names, 3)}")
+        Change("Component", title_of(part), "skipped", f"kept for {listed(names, 3)}")
         for part, names in users.items()
         if names and part in parts
     ]
@@ -134,7 +139,7 @@ def _users(kube: Kube, leaving: Collection[str]) -> dict[str, list[str]]:
     for resource, part in parts.items():
         users.setdefault(part, []).extend(left[resource])
     relying = [*left[kinds.WORKLOAD], *left[kinds.LOCAL_QUEUE], *left[kinds.CLUSTER_QUEUE]]
-    for part in (queue_plan.PART, access_plan.PART, SLICE_CONTROLLER.key):
+    for part in (queue_plan.PART, access_plan.PART, pool_memory.PART, SLICE_CONTROLLER.key):
         users[part] = relying
     # Both controllers watch these kinds, and fail without their definitions.
     for component in (KUEUE, JOBSET, LWS):

@@ -70,6 +70,7 @@ _ADDONS = {
         replicas=2,
         size={"requests": {"cpu": "1", "memory": "1Gi"}},
         config=_config("config.lws.x-k8s.io/v1alpha1"),
+        validates=(resources.LWS,),
     ),
 }
 

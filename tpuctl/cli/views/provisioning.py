@@ -64,11 +64,13 @@ def show_result(
     errors: Sequence[TpuctlError] = (),
     *,
     dry_run: bool = False,
+    followed: bool = False,
 ) -> int:
     """Returns the exit code, or raises the first error once everything else has been said."""
     out = run.out
-    out.show(changes, lambda: _lines(run, changes, folds))
     failed = [change.name for change in changes if change.action == "failed"]
+    # Whoever `followed` the plan and its progress on a terminal need not read it a third time.
+    out.show(changes, lambda: [] if followed and out.width and not failed else _lines(run, changes, folds))
     summary = f"{'Dry run: ' if dry_run else ''}{change_summary(changes) or 'Nothing to do'}."
     out.info(f"{summary} Failed: {listed(failed)}." if failed else summary)
     for error in errors[1:]:
