@@ -74,6 +74,7 @@ BUILT_IN = (
     _built_in("apps", "ReplicaSet", "rs"),
     _built_in("apps", "StatefulSet", "sts"),
     _built_in("batch", "Job"),
+    _built_in("batch", "CronJob", "cj"),
     _built_in("apiregistration.k8s.io", "APIService", cluster=True),
     _built_in("coordination.k8s.io", "Lease"),
     _built_in("discovery.k8s.io", "EndpointSlice"),
