@@ -6,14 +6,21 @@ import pytest
 
 from tests.harness import recordings
 from tests.slices.builders import cube, name_of, relabel, running, slice_on
+from tpuctl.cli.terminal import Terminal
 from tpuctl.cluster.room import find_room
 from tpuctl.kube import resources
+from tpuctl.session import Session
+from tpuctl.settings import Settings
 from tpuctl.slices import capacity
 from tpuctl.tpu import labels
 from tpuctl.tpu.fit import Request
 from tpuctl.tpu.topology import parse_topology
 
 CUBE_STATE = labels.partition_state("4x4x4")
+
+
+def read(server):
+    return capacity.read(Session(Settings(kubeconfig=str(server.kubeconfig)), Terminal()))
 
 
 def every_state(count=12):
@@ -45,7 +52,7 @@ def fleet(small_server):
 @pytest.mark.parametrize("name", recordings.names("fit-"))
 def test_answers_agree_with_kueue(recording, name):
     server = recording(name)
-    reading = capacity.read(server.kube)
+    reading = read(server)
     questions = server.data["questions"]
     for question in questions:
         request = Request(
@@ -114,7 +121,7 @@ def test_a_full_block_fits_80_columns_and_reads_without_colour(small_server):
     ],
 )
 def test_says_what_is_in_the_way(fleet, topology, replicas, verdict, ending):
-    room = capacity.read(fleet.kube).room(Request(parse_topology(topology), replicas))
+    room = read(fleet).room(Request(parse_topology(topology), replicas))
     assert room.verdict == verdict
     assert ending in room.summary
 
@@ -134,7 +141,7 @@ def test_kueue_overlooks_a_node_without_a_label_of_its_topology(small_server):
     queues = [
         obj for obj in recordings.read("fit-01")["objects"] if obj["kind"] in ("Topology", "ResourceFlavor")
     ]
-    reading = capacity.read(small_server([*recordings.slicing_crds(), *queues, *nodes]).kube)
+    reading = read(small_server([*recordings.slicing_crds(), *queues, *nodes]))
     request = Request(parse_topology("4x4x4"))
     assert f"{name_of(nodes[2])}, which lacks the label" in reading.room(request).summary
     assert find_room(reading.occupancy, request).fits
@@ -160,6 +167,10 @@ def test_watch_follows_a_change_without_listing_again(small_server):
 def test_a_forbidden_read_is_not_taken_for_an_idle_fleet(fleet):
     with fleet.proxy() as proxy:
         proxy.fault("kube-errors", status=403, path="workloads", count=99)
+        by_slices = proxy.run("capacity", "-o", "json", check=True)
+        assert by_slices.json["chips"]["in_use"] == 196
+        assert "Not every Workload can be read" in by_slices.err
+        proxy.fault("kube-errors", status=403, path="slices", count=99)
         for flags in ([], ["--watch"]):
             result = proxy.run("capacity", *flags)
             assert (result.code, result.out) == (4, "")

@@ -93,6 +93,17 @@ def test_filters(fleet, flags, expected):
     assert [row["job"] or row["name"] for row in rows] == expected
 
 
+def test_list_can_be_watched(small_server):
+    server = small_server([*recordings.slicing_crds(), slice_on("mine", "4x4x4", cube(1))])
+    with server.popen("slices", "list", "--watch", "-o", "json") as process:
+        try:
+            assert json.loads(process.stdout.readline())[0]["state"] == "ACTIVE"
+            set_state(server, "mine", "FAILED")
+            assert json.loads(process.stdout.readline())[0]["state"] == "FAILED"
+        finally:
+            process.kill()
+
+
 def test_describe(fleet):
     detail = fleet.run("slices", "describe", "small", "-o", "json", check=True).json
     assert detail["partitions"][0]["nodes"] == list(map(name_of, cube(6)[:2]))

@@ -62,11 +62,11 @@ def capacity(
     if watch:
         status = 0
         with run.out.live() as show:
-            for reading in follow(run.session.kube, run.session.deadline):
+            for reading in follow(run.session):
                 status = present(reading, show)
         return status
-    reading = read(run.session.kube)
+    reading = read(run.session)
     status = present(reading, run.out.show)
-    for caveat in reading.caveats(request) if request else ():
+    for caveat in reading.caveats(request):
         run.out.warn(caveat)
     return status

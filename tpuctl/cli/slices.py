@@ -164,5 +164,13 @@ def _carry_out(run: Invocation, plan: "list[Removal]", *, wait: bool, dry_run: b
         run.out.confirm(f"Delete {counted(doomed, 'Slice')}?")
         run.on_interrupt = "Any teardown that has begun goes on: see `tpuctl slices list`."
         changes = remove(run.session, plan, wait=wait)
-    run.out.show(changes, lambda: change_table(changes, run.out.width) if changes else [])
+        run.out.show(changes, lambda: map(_outcome, changes))
+    else:
+        run.out.show(changes, lambda: change_table(changes, run.out.width) if changes else [])
     return changes
+
+
+def _outcome(change: Change) -> str:
+    return f"Slice {change.name} {change.action}" + (
+        "." if change.action == "deleted" else f": {change.detail}."
+    )

@@ -27,11 +27,19 @@ class Holder(msgspec.Struct, frozen=True):
 
 
 class Occupancy:
-    def __init__(self, fleet: Fleet, workloads: Iterable[Workload] | None, slices: Iterable[Slice]) -> None:
-        """Without `workloads` (Kueue's API is not served), no Slice is idle for lack of an owner."""
+    def __init__(
+        self,
+        fleet: Fleet,
+        workloads: Iterable[Workload] | None,
+        slices: Iterable[Slice],
+        *,
+        complete: bool = True,
+    ) -> None:
+        """Unless `workloads` are given and `complete`, no Slice is idle for lack of an owner."""
         self.fleet = fleet
         self.workloads = list(workloads or ())
-        self.slices: list[SliceUse] = join_slices(slices, self.workloads, complete=workloads is not None)
+        self.complete = complete and workloads is not None
+        self.slices: list[SliceUse] = join_slices(slices, self.workloads, complete=self.complete)
 
     @cached_property
     def wired(self) -> dict[str, SliceUse]:

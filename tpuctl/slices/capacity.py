@@ -3,20 +3,20 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tpuctl.clock import Deadline
-from tpuctl.cluster.nodes import TPU_NODES, Node, fleet_of
-from tpuctl.cluster.occupancy import Occupancy, read_occupancy
+from tpuctl.cluster.nodes import TPU_NODES, Node, fleet_of, read_fleet
+from tpuctl.cluster.occupancy import Occupancy
 from tpuctl.cluster.queues import Flavor, KueueTopology
 from tpuctl.cluster.room import Room, find_room
 from tpuctl.cluster.slices import Slice
-from tpuctl.cluster.workloads import Workload
 from tpuctl.concurrency import start
 from tpuctl.errors import Forbidden, NotFound
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.watch import Watcher
 from tpuctl.reports import listed
+from tpuctl.session import Session
 from tpuctl.slices.overview import Overview, overview_of
+from tpuctl.slices.visibility import follow_workloads, read_workloads
 from tpuctl.tpu import labels
 from tpuctl.tpu.fit import PLAIN_RULES, Request
 from tpuctl.tpu.fleet import Fleet
@@ -48,8 +48,12 @@ class Reading(NamedTuple):
     def room(self, request: Request) -> Room:
         return find_room(self.occupancy, self.as_queued(request))
 
-    def caveats(self, request: Request) -> Iterator[str]:
-        """Why a job may not start although the hardware has room."""
+    def caveats(self, request: Request | None) -> Iterator[str]:
+        """Why a job may not start although there seems to be room."""
+        if self.occupancy.fleet.hosts and not self.occupancy.complete:
+            yield "Not every Workload can be read, so a job without a Slice may hold nodes shown as free."
+        if not request:
+            return
         level = labels.partition_id(request.topology.partition)
         if self.flavors and not any(level in levels for _, levels in self.flavors):
             yield f"No Kueue Topology has the level {level}, so no queue can admit a {request.topology}."
@@ -79,22 +83,28 @@ def _slicing_flavors(kube: Kube) -> list[tuple[Flavor, frozenset[str]]]:
     return [(flavor, its_levels) for flavor, its_levels in pairs if labels.partition_id(CUBE) in its_levels]
 
 
-def read(kube: Kube) -> Reading:
-    flavors = start(_slicing_flavors, kube)
-    return Reading(read_occupancy(kube), flavors.result())
+def read(session: Session) -> Reading:
+    """Where other namespaces' Workloads are hidden, their Slices still show which nodes they hold."""
+    kube = session.kube
+    flavors, workloads = start(_slicing_flavors, kube), start(read_workloads, session)
+    slices = start(kube.list_if_installed, resources.SLICE, into=Slice)
+    fleet, (visible, complete) = read_fleet(kube), workloads.result()
+    return Reading(Occupancy(fleet, visible, slices.result(), complete=complete), flavors.result())
 
 
-def follow(kube: Kube, deadline: Deadline) -> Iterator[Reading]:
+def follow(session: Session) -> Iterator[Reading]:
     """A reading after each change."""
+    kube = session.kube
     with Watcher(kube) as watcher:
         nodes = watcher.follow(resources.NODE, into=Node, labels=TPU_NODES)
-        workloads = watcher.follow(resources.WORKLOAD, into=Workload, optional=True)
         slices = watcher.follow(resources.SLICE, into=Slice, optional=True)
+        workloads, complete = follow_workloads(session, watcher)
         flavors = _slicing_flavors(kube)
-        for step, events in enumerate(watcher.changes(deadline)):
-            if not (workloads.known and slices.known):
-                message = f"Not allowed to list Workloads and Slices on cluster {kube.target}."
+        for step, events in enumerate(watcher.changes(session.deadline)):
+            if not slices.known:
+                message = f"Not allowed to list Slices on cluster {kube.target}."
                 raise Forbidden(message, fix="docs/capacity.md lists the rights this needs.")
             # Most events are heartbeats, which change nothing that is decoded.
             if step == 0 or any(event.before != event.after for event in events):
-                yield Reading(Occupancy(fleet_of(nodes.items), workloads.items, slices.items), flavors)
+                occupancy = Occupancy(fleet_of(nodes.items), workloads.items, slices.items, complete=complete)
+                yield Reading(occupancy, flavors)

@@ -58,12 +58,13 @@ class SlicePlan:
 
 
 def plan_slice(session: Session, wanted: NewSlice) -> SlicePlan:
-    reading = read(session.kube)
+    reading = read(session)
     occupancy, whole = reading.occupancy, reading.occupancy.fleet
     if wanted.block:
         block = find_block(whole, wanted.block)
         fleet = Fleet(host for host in whole.hosts.values() if host.labels.get(labels.BLOCK) == block)
-        occupancy = Occupancy(fleet, occupancy.workloads, (use.slice for use in occupancy.slices))
+        slices = (use.slice for use in occupancy.slices)
+        occupancy = Occupancy(fleet, occupancy.workloads, slices, complete=occupancy.complete)
     given = [_named(occupancy.fleet, wanted.topology, text) for text in wanted.partitions]
     existing = next((use.slice for use in occupancy.slices if use.slice.name == wanted.name), None)
     if existing:

@@ -9,15 +9,14 @@ import msgspec
 
 from tpuctl.clock import Deadline
 from tpuctl.cluster.nodes import TPU_NODES, Node, fleet_of
-from tpuctl.cluster.occupancy import served_workloads
 from tpuctl.cluster.slices import Slice, SliceUse, Use, join_slices
-from tpuctl.cluster.workloads import Workload
 from tpuctl.concurrency import start
-from tpuctl.errors import Forbidden, NotFound
+from tpuctl.errors import NotFound
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.watch import Watcher
 from tpuctl.session import Session
+from tpuctl.slices.visibility import follow_workloads, read_workloads
 from tpuctl.tpu.fit import Request, obstacle
 from tpuctl.tpu.fleet import Fleet
 from tpuctl.tpu.topology import CHIPS_PER_CUBE, Topology, topology_or_none
@@ -106,15 +105,6 @@ def row_of(found: SliceUse) -> SliceRow:
     )
 
 
-def read_workloads(session: Session) -> tuple[list[Workload], bool]:
-    """Every Workload that the caller may see, and whether that is all of them."""
-    try:
-        everywhere = served_workloads(session.kube)
-    except Forbidden:
-        return session.kube.list_if_allowed(resources.WORKLOAD, session.namespace, into=Workload) or [], False
-    return everywhere or [], everywhere is not None
-
-
 def read_uses(session: Session) -> list[SliceUse]:
     slices = start(session.kube.list, resources.SLICE, into=Slice)
     workloads, complete = read_workloads(session)
@@ -132,15 +122,8 @@ def list_slices(session: Session, wanted: SliceFilter) -> list[SliceRow]:
 def watch_slices(session: Session, wanted: SliceFilter, deadline: Deadline) -> Iterator[list[SliceRow]]:
     with Watcher(session.kube) as watcher:
         slices = watcher.follow(resources.SLICE, into=Slice)
-        workloads = watcher.follow(resources.WORKLOAD, into=Workload, optional=True)
-        complete = True
+        workloads, complete = follow_workloads(session, watcher)
         for _ in watcher.changes(deadline, tick=1):
-            if complete and not workloads.known:
-                complete = False
-                workloads = watcher.follow(
-                    resources.WORKLOAD, session.namespace, into=Workload, optional=True
-                )
-                continue
             yield _rows(join_slices(slices.items, workloads.items, complete=complete), wanted)
 
 

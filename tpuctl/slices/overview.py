@@ -7,6 +7,7 @@ from typing import Literal, get_args
 import msgspec
 
 from tpuctl.cluster.occupancy import Holder, Occupancy
+from tpuctl.reports import listed
 from tpuctl.tpu import labels
 from tpuctl.tpu.fit import Request, host_obstacle, obstacle
 from tpuctl.tpu.fleet import Fleet, Host, Partition
@@ -183,9 +184,10 @@ def _fault(host: Host, queue: Request) -> NodeFault | None:
 
 def _problem(cube: Partition, faults: list[NodeFault]) -> str | None:
     parts = [f"has {len(cube.hosts)} of {CUBE.hosts} nodes"] if len(cube.hosts) < CUBE.hosts else []
-    if faults:
-        others = f" ({len(faults)} nodes at fault)" if len(faults) > 1 else ""
-        parts.append(f"node {faults[0].node} {faults[0].reason}{others}")
+    for reason, count in Counter(fault.reason for fault in faults).items():
+        nodes = listed((fault.node for fault in faults if fault.reason == reason), 2)
+        subject = f"node {nodes}" if count == 1 else f"each of {nodes}"
+        parts.append(f"{'every node' if count == CUBE.hosts else subject} {reason}")
     if parts or cube.state == labels.HEALTHY:
         return "; ".join(parts) or None
     if cube.state == labels.UNHEALTHY:

@@ -3,43 +3,22 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-import msgspec
-
 from tpuctl.clock import age, format_duration, now
 from tpuctl.cluster.nodes import read_fleet
 from tpuctl.cluster.occupancy import Occupancy, holder_of, served_workloads
 from tpuctl.cluster.slices import Slice, SliceUse
+from tpuctl.cluster.tpu_pods import read_tpu_pods
 from tpuctl.cluster.workloads import Workload
 from tpuctl.concurrency import map_concurrently, start
 from tpuctl.errors import Conflict, TimedOut, UsageError
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
-from tpuctl.kube.records import Object, Record
 from tpuctl.kube.watch import Watcher
 from tpuctl.reports import Change, counted, listed
 from tpuctl.session import Session
 from tpuctl.slices.listing import find_use, read_uses
-from tpuctl.tpu import labels
 
 _TEARDOWN_SECONDS = 15 * 60
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-
-
-class _Resources(Record, frozen=True):
-    limits: dict[str, str | int] = msgspec.field(default_factory=dict)
-
-
-class _Container(Record, frozen=True):
-    resources: _Resources = _Resources()
-
-
-class _PodSpec(Record, frozen=True):
-    node_name: str = ""
-    containers: tuple[_Container, ...] = ()
-
-
-class _Pod(Object, frozen=True):
-    spec: _PodSpec = _PodSpec()
 
 
 class Removal(NamedTuple):
@@ -57,13 +36,9 @@ def _users(kube: Kube) -> list[tuple[SliceUse, str | None]]:
     # Slices come first. Read the other way round, one made in between would seem to have no owner.
     slices = kube.list(resources.SLICE, into=Slice)
     workloads = start(served_workloads, kube)
-    pods = start(kube.list, resources.POD, into=_Pod, fields=_UNFINISHED)
+    pods = start(read_tpu_pods, kube)
     occupancy = Occupancy(read_fleet(kube), workloads.result(), slices)
-    on_node = {
-        pod.spec.node_name: f"pod {pod.namespace}/{pod.name}"
-        for pod in pods.result()
-        if any(labels.TPU_RESOURCE in container.resources.limits for container in pod.spec.containers)
-    }
+    on_node = {pod.spec.node_name: f"pod {pod.namespace}/{pod.name}" for pod in pods.result()}
     # Kueue assigns the nodes a moment before the controller marks the Slice on them as claimed.
     claimed = on_node | {node: _job(workload) for workload in occupancy.workloads for node in workload.nodes}
 

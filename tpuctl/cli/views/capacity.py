@@ -113,7 +113,8 @@ def _totals(chips: Chips) -> list[Line]:
 
 
 def _trouble(cube: Cube) -> str:
-    due = f"maintenance due {cube.maintenance_at:%Y-%m-%d %H:%M} UTC" if cube.maintenance_at else None
+    at = None if cube.state == "maintenance" else cube.maintenance_at
+    due = f"maintenance due {at:%Y-%m-%d %H:%M} UTC" if at else None
     return "; ".join(filter(None, (cube.problem, due)))
 
 
@@ -167,10 +168,8 @@ def cube_table(overview: Overview, width: int | None) -> list[Line]:
     def rows(block: Block) -> Iterator[tuple[str | Span | None, ...]]:
         for cube in block.cubes:
             glyph, style, word = _LOOKS[cube.state]
-            faults = (f"node {fault.node} {fault.reason}" for fault in cube.faults[1:])
-            trouble = "; ".join(filter(None, (_trouble(cube), listed(faults, 2))))
             users = listed(map(str, cube.holders), 3)
-            yield cube.name, (f"{glyph} {word}", style), users or None, trouble, cube.pool, cube.id
+            yield cube.name, (f"{glyph} {word}", style), users or None, _trouble(cube), cube.pool, cube.id
 
     lines: list[Line] = []
     for block in overview.blocks:
