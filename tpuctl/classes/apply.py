@@ -5,9 +5,9 @@ from functools import partial
 
 from tpuctl.classes import spec as specs
 from tpuctl.classes import versions
-from tpuctl.classes.gke import plan_policies
+from tpuctl.classes.effects import cluster_default_findings, node_findings
+from tpuctl.classes.gke import optional_cluster, plan_policies
 from tpuctl.classes.inventory import read_nodes
-from tpuctl.classes.migration import node_findings
 from tpuctl.classes.plans import Plan, Step
 from tpuctl.classes.records import read_classes
 from tpuctl.concurrency import start
@@ -36,6 +36,9 @@ def plan_classes(session: Session, manifests: list[Manifest], *, force: bool) ->
         if step.run:
             plan.findings += versions.too_new(versions.features_of(spec), version.result(), "warning")
             plan.findings += node_findings(kube, name, spec)
+            cluster = optional_cluster(session) if name == specs.CLUSTER_DEFAULT else None
+            if cluster and cluster.default_compute_class_enabled:
+                plan.findings += cluster_default_findings(kube, cluster, spec)
     return plan
 
 

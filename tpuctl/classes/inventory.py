@@ -60,6 +60,7 @@ class ClassView(msgspec.Struct):
     nodes: int | None
     fallback_nodes: int | None
     other_nodes: dict[str, int] | None
+    utilization: dict[str, int]
     namespaces: list[str] | None
     workloads: list[User] | None
 
@@ -99,6 +100,11 @@ class Inventory:
             nodes=None if placed is None else placed.total(),
             fallback_nodes=None if placed is None else beyond,
             other_nodes=None if placed is None else dict(others),
+            utilization={
+                info.name: info.current_utilization_percentage
+                for info in item.status.resource_info
+                if info.current_utilization_percentage is not None
+            },
             namespaces=None if self.namespaces is None else self._defaulting_to(item.name),
             workloads=None if self.census.unknown else self._users(item.name),
         )

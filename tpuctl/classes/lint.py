@@ -19,7 +19,7 @@ from tpuctl.reports import Finding
 from tpuctl.tpu import labels
 from tpuctl.tpu.workloads import Path
 
-_SYSTEM_NAMESPACE = re.compile("kube-system|gke-.*|gmp-system|gkebackup")
+_SYSTEM_NAMESPACE = re.compile("kube-system|gke-managed-.*|(gke-)?gmp-system|gkebackup")
 _PLACEHOLDER = re.compile(r"\$\{\w+\}|\$[A-Z_]{2,}|<[A-Z_]{2,}>")
 _FREE_TEXT = ("annotations", "description", "instanceMetadata", "args", "status")
 _LABEL_PART = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"

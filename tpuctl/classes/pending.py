@@ -1,5 +1,6 @@
 """Why a pod that has a class still has no node."""
 
+import re
 from collections.abc import Iterator
 
 from tpuctl.classes import spec as specs
@@ -8,12 +9,14 @@ from tpuctl.classes.schema import SCALE_UP_ANYWAY
 from tpuctl.cluster.events import Event
 from tpuctl.cluster.pods import Pod
 from tpuctl.documents import Manifest, dig
+from tpuctl.kube.records import quantity
 from tpuctl.reports import Finding, Severity
 from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import Taint
 from tpuctl.tpu.workloads import PodGroup
 
 _GPU = "nvidia.com/gpu"
+_CORES = re.compile(r"\w+-(?:standard|highmem|highcpu)-([0-9]+)")
 _AUTOSCALER_EVENTS: dict[str, tuple[Severity, str]] = {
     "TriggeredScaleUp": ("info", "A node is on its way."),
     "FailedScaleUp": ("warning", "GKE rests that rule for 5 minutes and tries the next."),
@@ -44,6 +47,8 @@ def unmet_requests(group: PodGroup, item: ComputeClass) -> Iterator[Finding]:
                 f"The pod asks for {wanted} {resource}, and no rule of {item.name} gives more than {most}."
             )
             yield Finding("error", "class-too-small", message, "Ask for less, or add a rule that has enough.")
+    yield from _too_few_cores(group, item)
+    yield from _mixed_disks(group, rules)
     gpu_only = rules and all("gpu" in rule for rule in rules)
     if (
         gpu_only
@@ -52,6 +57,25 @@ def unmet_requests(group: PodGroup, item: ComputeClass) -> Iterator[Finding]:
     ):
         message = f"Every node of {item.name} has the {_GPU} taint, which the pod does not tolerate."
         yield Finding("warning", "class-gpu-taint", message, "Request a GPU, or add the toleration.")
+
+
+def _too_few_cores(group: PodGroup, item: ComputeClass) -> Iterator[Finding]:
+    sizes = [_CORES.fullmatch(rule.get("machineType", "")) for rule in specs.rules_of(item.spec)]
+    if sizes and all(sizes) and specs.when_unsatisfiable(item.spec) != SCALE_UP_ANYWAY:
+        wanted, most = sum(map(quantity, _amounts(group, "cpu"))), max(int(size[1]) for size in sizes if size)
+        if wanted >= most:  # the system keeps part of every node
+            message = f"The pod asks for {wanted:g} CPUs; the largest machine has {most}, less the system's."
+            yield Finding("error", "class-too-small", message, "Ask for less, or add a larger machine.")
+
+
+def _mixed_disks(group: PodGroup, rules: list[Manifest]) -> Iterator[Finding]:
+    families = set(map(specs.family_of, rules))
+    claims = any("persistentVolumeClaim" in volume for volume in dig(group.spec, "volumes", default=[]))
+    if claims and families & {"n4", "c4"} and families & {"n2", "c2"}:
+        message = (
+            "The class mixes Hyperdisk and Persistent Disk families: a fallback may not attach the volume."
+        )
+        yield Finding("warning", "class-mixed-disks", message, "Keep to families of one disk generation.")
 
 
 def _offer(rule: Manifest, block: str) -> int | None:
@@ -63,15 +87,15 @@ def _offer(rule: Manifest, block: str) -> int | None:
     return None if not family or family.startswith(("a", "g", "ct", "tpu", "n1")) else 0
 
 
+def _amounts(group: PodGroup, resource: str) -> list[str]:
+    """A limit without a request counts as a request."""
+    sections = (container.get("resources", {}) for container in dig(group.spec, "containers", default=[]))
+    asked = (section.get("limits", {}) | section.get("requests", {}) for section in sections)
+    return [str(amounts[resource]) for amounts in asked if resource in amounts]
+
+
 def _requested(group: PodGroup, resource: str) -> int:
-    amounts = (
-        str(
-            dig(container, "resources", "limits", resource)
-            or dig(container, "resources", "requests", resource)
-        )
-        for container in dig(group.spec, "containers", default=[])
-    )
-    return sum(int(amount) for amount in amounts if amount.isdecimal() and len(amount) < 10)
+    return sum(int(amount) for amount in _amounts(group, resource) if amount.isdecimal() and len(amount) < 10)
 
 
 def waiting_findings(pod: Pod, events: list[Event]) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from tpuctl.classes.spec import BUILT_IN
 from tpuctl.documents import Manifest
 from tpuctl.errors import ApiMissing, NotFound
 from tpuctl.kube.client import Kube
-from tpuctl.kube.records import Condition, Object, Status
+from tpuctl.kube.records import Condition, Object, Record, Status
 from tpuctl.kube.resources import COMPUTE_CLASS
 from tpuctl.reports import Finding, Severity
 from tpuctl.tpu import labels
@@ -48,7 +48,13 @@ class RuleStatus(Status, frozen=True):
     identifier: str = ""
 
 
+class ResourceInfo(Record, frozen=True):
+    name: str = ""
+    current_utilization_percentage: int | None = None
+
+
 class ClassStatus(Status, frozen=True):
+    resource_info: tuple[ResourceInfo, ...] = ()
     priority_statuses: tuple[RuleStatus, ...] = ()
 
 

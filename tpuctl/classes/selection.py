@@ -16,6 +16,8 @@ _PREFERRED_TERMS = ("affinity", "nodeAffinity", "preferredDuringSchedulingIgnore
 _EXPRESSIONS = Many({"key": Text(), "operator": Text(), "values": Many(Text())})
 _SELECTION = {
     "nodeSelector": Pairs(),
+    "tolerations": Many({}),
+    "volumes": Many({}),
     "affinity": {
         "nodeAffinity": {
             REQUIRED_TERMS[2]: {REQUIRED_TERMS[3]: Many({"matchExpressions": _EXPRESSIONS})},

@@ -93,6 +93,7 @@ def class_details(view: ClassView, width: int | None) -> list[Line]:
             "Default of",
             "unknown" if view.namespaces is None else ", ".join(view.namespaces) or "no namespace",
         ),
+        ("Utilization", ", ".join(f"{name} {percent}%" for name, percent in view.utilization.items())),
         ("Workloads", "unknown" if view.workloads is None else "\n".join(users) or "none"),
     )
     return _sections(
