@@ -103,7 +103,7 @@ class Google:
         given = {key: value for key, value in (query or {}).items() if value not in (None, "")}
         url = f"{path}?{urlencode(given, doseq=True)}" if given else path
         limit = patience or Deadline(min(_QUOTA_WINDOW_SECONDS, self.deadline.remaining))
-        backoff = tenacity.wait_exponential_jitter(0.25, max=10, jitter=0.25)
+        backoff = tenacity.wait_exponential(0.25, max=10) + tenacity.wait_random(0, 0.25)
 
         def attempt() -> T:
             try:
