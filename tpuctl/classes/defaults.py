@@ -178,7 +178,7 @@ def _slicing_queues(queues: Queues, namespace: str) -> Iterator[Finding]:
         unsure |= slicing is None or queues.cluster_queues is None
         if slicing:
             message = (
-                f"{namespace} holds the slicing queue {local.name}: every later slice job would be stranded."
+                f"Namespace {namespace} holds the slicing queue {local.name}: its jobs would be stranded."
             )
             yield Finding("error", "default-strands-slices", message, "Set the default on another namespace.")
     if unsure:

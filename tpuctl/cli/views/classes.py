@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from tpuctl.cli.layout import Cell, diff_lines, fields, finding_lines, table
 from tpuctl.cli.terminal import Line
-from tpuctl.reports import counted
+from tpuctl.reports import counted, listed
 
 if TYPE_CHECKING:
     from tpuctl.classes.defaults import Defaults
@@ -26,28 +26,25 @@ def _known(count: int | None) -> Cell:
     return "unknown" if count is None else count
 
 
-def _first_rules(rules: list[Rule], most: int = 3) -> str | None:
-    text = "".join(
-        (" = " if position and rule.order == rules[position - 1].order else " > ") + rule.summary
-        for position, rule in enumerate(rules[:most])
-    )
-    return text.removeprefix(" > ") + f" and {len(rules) - most} more" * (len(rules) > most) or None
-
-
 def class_table(views: list[ClassView], width: int | None) -> list[Line]:
     rows = [
         (
             view.name + " (built-in)" * view.built_in,
             (view.health, _HEALTH_STYLES.get(view.health, "")),
+            len(view.rules),
             _known(view.nodes),
             _known(view.fallback_nodes),
-            _first_rules(view.rules),
             "unknown" if view.workloads is None else len(view.workloads),
-            "unknown" if view.namespaces is None else ",".join(view.namespaces) or None,
+            "unknown" if view.namespaces is None else listed(view.namespaces, 3) or None,
+            view.rules[0].summary if view.rules else None,
         )
         for view in views
     ]
-    return table(("NAME", "HEALTH", "NODES", "FALLBACK", "RULES", "WORKLOADS?", "DEFAULT OF?"), rows, width)
+    return table(
+        ("NAME", "HEALTH", "RULES", "NODES", "ON FALLBACK", "WORKLOADS", "DEFAULT OF?", "FIRST RULE?"),
+        rows,
+        width,
+    )
 
 
 def _rule_table(rules: list[Rule], width: int | None) -> list[Line]:
