@@ -4,6 +4,7 @@ import re
 import sys
 from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any
 
 import yaml
@@ -55,13 +56,19 @@ class _Loader(yaml.CSafeLoader):
             return node.value
         return yaml.CSafeLoader.yaml_constructors[node.tag](self, node)
 
+    def refuse_tag(self, node: yaml.Node) -> None:
+        # The library would quote the tag, which may be an unquoted password.
+        problem = "a value that starts with ! needs quotes"
+        raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
 
+
+_Loader.add_constructor(None, _Loader.refuse_tag)
 for _name in ("timestamp", "value", "binary"):
     _Loader.add_constructor(_TAG + _name, lambda _, node: node.value)
 for _name in ("int", "float"):
     _Loader.add_constructor(_TAG + _name, _Loader.construct_number)
 # Kubernetes reads a file mode such as 0o644 as a number.
-_Loader.add_implicit_resolver(f"{_TAG}int", re.compile("0o[0-7]+$"), ["0"])  # type: ignore[no-untyped-call]
+_Loader.add_implicit_resolver(f"{_TAG}int", re.compile("0o[0-7]+$"), ["0"])
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -101,9 +108,15 @@ class Document:
         return int(line) + 1
 
 
+@lru_cache(maxsize=MAX_DEPTH)
+def _pairs_by_key(node: yaml.MappingNode) -> dict[str | int, tuple[yaml.Node, yaml.Node]]:
+    """Remembered, since a large mapping can have a finding on every line."""
+    return {pair[0].value: pair for pair in node.value}
+
+
 def _child(node: yaml.Node, step: str | int) -> tuple[yaml.Node, yaml.Node] | None:
     if isinstance(node, yaml.MappingNode):
-        return next((pair for pair in node.value if pair[0].value == step), None)
+        return _pairs_by_key(node).get(step)
     if isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
         return node.value[step], node.value[step]
     return None

@@ -26,7 +26,7 @@ def refusal(call, *arguments):
         ("a: " + "[" * 100_000, "line 1"),
         ("a: 1\nb: 2\na: 3", "line 3: the key 'a' appears twice"),
         ("- a", "expected a mapping"),
-        ("a: !!python/object/apply:os.getcwd []", "constructor"),
+        ("a: !!python/object/apply:os.getcwd []", "a value that starts with ! needs quotes"),
         ("a:\n\tb: 1", "Indent with spaces"),
         ("```yaml\na: 1\n```", "Markdown fence"),
         ("a:\xa01\nb: 2", "no-break space"),

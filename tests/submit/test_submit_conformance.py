@@ -16,7 +16,8 @@ from tpuctl.tpu.workloads import MAX_POD_SETS
 EVERYTHING = (
     "--replicas 10 --across-blocks --containers 2 --script run.sh -e A=$(B) --secret T=hf:token --secret all "
     "--cpu 0.5 --memory 64Gi --mount gs://data/a:/a:ro --mount pvc:b:/b --mount pvc:b:/c "
-    "--service-account sa --pull-secret r --priority high -l example.com/team=a --restart-on-exit-codes 1-255 --deadline 1h "
+    "--service-account sa --pull-secret r --priority high -l example.com/team=a "
+    "--restart-on-exit-codes 1-255 --deadline 1h "
     "--ttl forever --grace-period 0 --host-network --healthy-only --delete-slices -- one"
 )
 

@@ -127,6 +127,10 @@ def test_a_missing_secret_or_claim_is_refused_but_only_warned_of_in_a_file(clust
     server.run("submit", "--topology", "2x2x1", "--secret", "A=hf:token", check=True)
     manifest = changed(jobset(), {(*CONTAINER, "envFrom"): [{"secretRef": {"name": "gone"}}]})
     assert "no Secret gone" in server.run("submit", "-f", "-", stdin=to_yaml(manifest), check=True).err
+    unranked = changed(jobset("b"), {(*POD, "priorityClassName"): "medium"})
+    refused = server.run("submit", "-f", "-", stdin=to_yaml(unranked))
+    assert refused.code == 1
+    assert "no PriorityClass medium" in refused.err
 
 
 def test_jobs_keep_clear_of_hand_made_slices_in_every_affinity_term(cluster):

@@ -46,27 +46,32 @@ def check_references(
         item for item in dict.fromkeys(_references(job)) if (item.resource.kind, item.name) not in supplied
     ]
 
-    def problem(reference: _Reference) -> str | None:
+    def check(reference: _Reference) -> Finding | None:
         subject = f"{reference.resource.kind} {reference.name}"
+        fix = "Create it, or correct the name: the pods cannot start without it."
         try:
             found = kube.find(reference.resource, reference.name, namespace, into=_Keys)
         except Forbidden:
             return None
+        if not found and reference.resource == resources.PRIORITY_CLASS:
+            return Finding("error", "priority-class-missing", f"There is no {subject}.", fix)
         if not found:
-            return f"There is no {subject} in namespace {namespace}."
+            return Finding(
+                severity, "reference-missing", f"There is no {subject} in namespace {namespace}.", fix
+            )
         if reference.key and reference.key not in found.data:
-            return f"{subject} has no key {reference.key}."
+            return Finding(severity, "reference-missing", f"{subject} has no key {reference.key}.", fix)
         return None
 
-    problems = dict.fromkeys(filter(None, map_concurrently(problem, wanted)))
-    fix = "Create it, or correct the name: the pods cannot start without it."
-    return [Finding(severity, "reference-missing", message, fix) for message in problems]
+    return list(dict.fromkeys(filter(None, map_concurrently(check, wanted))))
 
 
 def _references(job: Manifest) -> Iterator[_Reference]:
     for group in pod_groups(job):
         if (account := group.spec.get("serviceAccountName")) not in (None, "", "default"):
             yield _Reference(resources.SERVICE_ACCOUNT, str(account))
+        if priority := group.spec.get("priorityClassName"):
+            yield _Reference(resources.PRIORITY_CLASS, str(priority))
         entries: list[tuple[Manifest | None, Sequence[tuple[str, Resource, str]]]]
         entries = [(volume, _IN_VOLUME) for volume in group.spec.get("volumes", ())]
         for container in group.containers:
