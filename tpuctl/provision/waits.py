@@ -9,7 +9,7 @@ from tpuctl.concurrency import map_concurrently
 from tpuctl.documents import Manifest, dig
 from tpuctl.errors import TimedOut, TpuctlError
 from tpuctl.kube import resources
-from tpuctl.kube.records import Object, Status
+from tpuctl.kube.records import Condition, Object, Record, Status
 from tpuctl.kube.resources import Resource
 from tpuctl.kube.watch import Watcher
 from tpuctl.provision.steps import key_of
@@ -23,10 +23,18 @@ Lack = Callable[[Manifest], str | None]
 """What an object still lacks, or None once it is ready."""
 
 
+class _DefinitionStatus(Record, frozen=True):
+    conditions: tuple[Condition, ...] | None = None  # null until the server has looked at it
+
+
 class _Definition(Object, frozen=True):
     """A CustomResourceDefinition without its schema, which can take a megabyte."""
 
-    status: Status = Status()
+    status: _DefinitionStatus = _DefinitionStatus()
+
+    @property
+    def established(self) -> bool:
+        return bool(Status(self.status.conditions or ()).holds("Established"))
 
 
 def status_of(manifest: Manifest) -> Status:
@@ -78,7 +86,7 @@ def await_definitions(session: Session, names: Iterable[str]) -> None:
         with Watcher(session.kube) as watcher:
             mirror = watcher.follow(resources.CRD, into=_Definition, fields=f"metadata.name={name}")
             for _ in watcher.changes(session.deadline.or_default(WAIT_SECONDS)):
-                if any(item.status.holds("Established") for item in mirror.items):
+                if any(item.established for item in mirror.items):
                     return
         seen = "is not established" if mirror.items else "does not exist"
         raise TimedOut(f"Timed out: CustomResourceDefinition {name} {seen}.", fix=PICK_UP)
