@@ -1,6 +1,5 @@
 """The faults that the hardware and the controllers can stage."""
 
-import inspect
 import time
 from collections.abc import Callable, Iterable
 
@@ -14,7 +13,7 @@ from tpuctl.sandbox.cluster.nodes import UNHEALTHY, Nodes, set_ready, without_su
 from tpuctl.sandbox.cluster.objects import Obj, holds, labels_of, name_of, owners_of
 from tpuctl.sandbox.cluster.staging import Staging
 from tpuctl.sandbox.cluster.store import Store
-from tpuctl.sandbox.faults import Fault
+from tpuctl.sandbox.faults import Fault, with_settings
 from tpuctl.tpu import labels
 from tpuctl.tpu.topology import CUBE, PARTITION_SHAPES
 
@@ -46,12 +45,8 @@ class Mishaps:
 
     def _checked(self, stage: Callable[..., str]) -> Callable[[dict[str, str]], str]:
         def apply(arguments: dict[str, str]) -> str:
-            known = inspect.signature(stage).parameters
-            if unknown := arguments.keys() - known:
-                fix = f"It takes {', '.join(known) or 'none'}."
-                raise UsageError(f"This fault has no setting {min(unknown)!r}.", fix=fix)
             with self._loop.paused():
-                return stage(**arguments)
+                return with_settings(stage)(arguments)
 
         return apply
 

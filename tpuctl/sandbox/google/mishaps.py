@@ -1,6 +1,5 @@
 """The faults of Google's side. Each method's parameters are its fault's settings."""
 
-import inspect
 import time
 from collections.abc import Callable
 from datetime import UTC, datetime, timedelta
@@ -9,11 +8,10 @@ from typing import Annotated, Literal
 import msgspec
 
 from tpuctl.clock import now, parse_duration
-from tpuctl.errors import UsageError
 from tpuctl.provision.reservations import resolve
 from tpuctl.reports import counted
 from tpuctl.sandbox.cluster import Cluster
-from tpuctl.sandbox.faults import Fault
+from tpuctl.sandbox.faults import Fault, with_settings
 from tpuctl.sandbox.google.gke import GkeCluster
 from tpuctl.sandbox.google.node_pools import NodePools
 from tpuctl.sandbox.google.reservations import WINDOW, pending_maintenance
@@ -59,7 +57,7 @@ class Mishaps:
             "deny-permission": (self._deny, "You lack an IAM permission. [name=container.clusters.update]"),
             "google-recover": (self._recover, "Ends every fault of Google's APIs and the reservation."),
         }
-        return {name: Fault(summary, _typed(stage)) for name, (stage, summary) in table.items()}
+        return {name: Fault(summary, with_settings(stage)) for name, (stage, summary) in table.items()}
 
     def _sub_block(self, text: str) -> SubBlock:
         """A bare number counts in the first block."""
@@ -150,24 +148,3 @@ class Mishaps:
                 self._pools.fill(item)
                 self._cluster.faults["repair"].apply({})  # its older nodes still call the cube unhealthy
         return "Google's APIs and the reservation are sound again."
-
-
-def _typed(stage: Callable[..., str]) -> Callable[[dict[str, str]], str]:
-    known = inspect.signature(stage).parameters
-
-    def apply(arguments: dict[str, str]) -> str:
-        values = {}
-        for key, text in arguments.items():
-            name = key.replace("-", "_")
-            if name not in known:
-                fix = f"It takes {', '.join(known).replace('_', '-') or 'none'}."
-                raise UsageError(f"This fault has no setting {key!r}.", fix=fix)
-            try:
-                values[name] = msgspec.convert(text, known[name].annotation, strict=False)
-            except msgspec.ValidationError as error:
-                raise UsageError(
-                    f"Bad {key} {text!r}: {error}.", fix="See `tpuctl sandbox fault`."
-                ) from error
-        return stage(**values)
-
-    return apply
