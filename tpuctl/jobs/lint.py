@@ -22,6 +22,8 @@ _FREE_TEXT_FIELDS = {"value", "annotations", "stringData"}
 
 
 def lint_document(document: Document) -> list[Finding]:
+    if document.body.get("kind") == resources.COMPUTE_CLASS.kind:
+        return []  # The class linter checks all of it, placeholders and metadata too.
     placeholders = list(_placeholders(document.body, ()))
     # Whatever else is wrong with a placeholder's field goes away when it is filled in.
     unfilled = {flaw.path for flaw in placeholders if flaw.severity == "error"}
