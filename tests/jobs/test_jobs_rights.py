@@ -4,6 +4,9 @@ import pytest
 
 from tests.harness import recordings
 from tests.jobs.scenes import Scene, condition
+from tpuctl.cluster.jobs import find_job
+from tpuctl.jobs.facts import Facts
+from tpuctl.jobs.why import diagnose
 from tpuctl.kube import resources
 from tpuctl.tpu import labels
 
@@ -35,9 +38,9 @@ def researcher(apiserver):
 
 @pytest.mark.parametrize("name", STUCK)
 def test_why_falls_back_on_what_kueue_says(researcher, name):
-    answer = researcher.run("jobs", "why", name, "-o", "json", check=True).json
-    assert answer["cause"] == HIDDEN.get(name, recordings.read(name)["cause"])
-    assert "slices" in answer["unknown"]
+    answer = diagnose(Facts(researcher.kube, find_job(researcher.kube, name, "default")))
+    assert answer.cause == HIDDEN.get(name, recordings.read(name)["cause"])
+    assert ("priority_classes" if "priority" in name else "slices") in answer.unknown
 
 
 def test_slices_stand_in_for_other_namespaces_workloads(apiserver, researcher):

@@ -25,10 +25,6 @@ class Waiting:
         while text not in (line := self.process.stderr.readline()):
             assert line, f"the wait ended with {self.process.wait()} before saying {text!r}"
 
-    def freeze(self):
-        self.process.send_signal(signal.SIGSTOP)
-        os.waitpid(self.process.pid, os.WUNTRACED)
-
     def ends(self):
         out, self.err = self.process.communicate(timeout=120)
         return self.process.returncode, json.loads(out)["outcome"] if out else None
@@ -51,6 +47,18 @@ def set_status(server, status, resource=JOBSET, name="train"):
 
 def watches(server):
     return [request for request in server.requests if "watch" in request.query]
+
+
+@contextmanager
+def unwatched(server, wait, fault):
+    """Freezes the wait, so that it meets the fault and everything done meanwhile all at once."""
+    eventually(lambda: len(watches(server)) == 5)
+    wait.process.send_signal(signal.SIGSTOP)
+    os.waitpid(wait.process.pid, os.WUNTRACED)
+    if fault:
+        assert server.fault(fault).endswith(": 5")
+    yield
+    wait.process.send_signal(signal.SIGCONT)
 
 
 @pytest.fixture
@@ -125,15 +133,12 @@ def test_running_is_more_than_admitted_and_a_quiet_wait_asks_nothing(server):
 
 
 @pytest.mark.parametrize(("ending", "result"), [(COMPLETED, (0, "succeeded")), (FAILED, (1, "failed"))])
-@pytest.mark.parametrize("watch", ["open", "dropped"])
-def test_a_job_removed_the_instant_it_ends(server, ending, result, watch):
+@pytest.mark.parametrize("fault", [None, "drop-watches"])
+def test_a_job_removed_the_instant_it_ends(server, ending, result, fault):
     with waiting(server) as wait:
-        if watch == "dropped":
-            wait.freeze()
-            server.fault("drop-watches")
-        set_status(server, {"conditions": [ending]})
-        server.kube.delete(JOBSET, "train", "default")
-        wait.process.send_signal(signal.SIGCONT)
+        with unwatched(server, wait, fault):
+            set_status(server, {"conditions": [ending]})
+            server.kube.delete(JOBSET, "train", "default")
         assert wait.ends() == result
 
 
@@ -152,29 +157,20 @@ def test_a_job_that_ends_and_goes_before_the_watch_opens(server):
 )
 def test_a_job_that_goes_while_its_history_expires(server, scene, trace, result):
     with waiting(server) as wait:
-        eventually(lambda: len(watches(server)) == 5)
-        wait.freeze()
-        server.fault("drop-watches")
-        server.load([event(scene.job, trace, type_="Normal")])
-        server.kube.delete(JOBSET, "train", "default")
-        server.fault("expire-watches")
-        wait.process.send_signal(signal.SIGCONT)
+        with unwatched(server, wait, "expire-watches"):
+            server.load([event(scene.job, trace, type_="Normal")])
+            server.kube.delete(JOBSET, "train", "default")
         assert wait.ends() == result
     assert any(each.path.endswith("jobsets") and "watch" not in each.query for each in server.requests)
 
 
-@pytest.mark.parametrize("expired", [False, True])
-def test_a_new_job_under_the_same_name_is_not_the_one_waited_for(server, scene, expired):
+@pytest.mark.parametrize("fault", [None, "expire-watches"])
+def test_a_new_job_under_the_same_name_is_not_the_one_waited_for(server, scene, fault):
     metadata = scene.job["metadata"] | {"uid": "another"}
     with waiting(server) as wait:
-        wait.freeze()
-        if expired:
-            server.fault("drop-watches")
-        server.kube.delete(JOBSET, "train", "default")
-        server.load([scene.job | {"metadata": metadata, "status": {"conditions": [COMPLETED]}}])
-        if expired:
-            server.fault("expire-watches")
-        wait.process.send_signal(signal.SIGCONT)
+        with unwatched(server, wait, fault):
+            server.kube.delete(JOBSET, "train", "default")
+            server.load([scene.job | {"metadata": metadata, "status": {"conditions": [COMPLETED]}}])
         assert wait.ends() == (1, "deleted")
 
 

@@ -197,7 +197,7 @@ class _Narrator:
         self._stage = ""
         self._symptoms: Hashable = None
         self._found: tuple[Hashable, Reason | None] = (None, None)
-        self._told: Reason | None = None
+        self._told: set[tuple[str, str]] = set()
         self._idle = threading.Event()
         self._idle.set()
 
@@ -206,7 +206,7 @@ class _Narrator:
         stage = job.state + (f" (restart {job.restarts})" if job.restarts else "")
         if stage != self._stage:
             self._reporter.info(f"{job.name}: {stage}")
-            self._stage = stage
+            self._stage, self._told = stage, set()
         self._reporter.spin(f"{job.name}: {pod_progress(facts) if job.state == 'starting' else stage}")
         idle, self._symptoms = self._idle.is_set(), _symptoms(facts)
         symptoms, reason = self._found
@@ -214,9 +214,9 @@ class _Narrator:
             if idle:
                 self._idle.clear()
                 start(self._examine, facts, self._symptoms)
-        elif reason and reason != self._told and not reason.routine:
+        elif reason and not reason.routine and (reason.cause, reason.fix) not in self._told:
             self._reporter.warn(f"{reason.summary} [{reason.cause}]\n  {reason.fix}")
-            self._told = reason
+            self._told.add((reason.cause, reason.fix))
 
     def last_word(self) -> Reason | None:
         self._idle.wait(_COURTESY_SECONDS)
