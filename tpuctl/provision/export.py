@@ -45,8 +45,8 @@ def export_plan(session: Session, plan: SetupPlan, folder: Path) -> list[str]:
     """Returns the names of the files written."""
     files: dict[str, str] = {}
     lines = [*_preamble(session), *_google_lines(session, plan)]
-    for number, (group, steps) in enumerate(stages(plan.steps), 1):
-        lines += _stage_lines(f"{number:02}-{group}", steps, files)
+    for stage in stages(plan.steps):
+        lines += _stage_lines(f"{stage.place[0]}{stage.place[1]}-{stage.group}", stage.steps, files)
     files[SCRIPT] = "\n".join([*lines, ""])
     try:
         for stale in _exported_files(folder):
@@ -95,8 +95,8 @@ def _stage_lines(stage: str, steps: Sequence[Step], files: dict[str, str]) -> It
     own = [step for step in steps if step.action != "skipped" and is_ours(step.manifest)]
     whole = own + [step for step in steps if step.writes and not step.edit and step not in own]
     if whole:
-        name = f"manifests/{stage}-{whole[0].kind.lower()}s.yaml"
-        files[name] = to_yaml(*(portable(step.manifest) for step in whole))
+        name = f"manifests/{stage}.yaml"
+        files[name] = to_yaml(*(_declared(step.manifest) for step in whole))
     if not any(step.writes for step in steps):
         return
     yield ""
@@ -111,6 +111,12 @@ def _stage_lines(stage: str, steps: Sequence[Step], files: dict[str, str]) -> It
             files[name] = to_yaml(_merge_patch(portable(step.live), step.manifest))
             yield _kubectl("patch", *_address(step), "--type=merge", "--patch-file") + _path(name)
     yield from _wait_lines([step for step in steps if step.writes])
+
+
+def _declared(manifest: Manifest) -> Manifest:
+    declared = portable(manifest)
+    declared["metadata"].pop("finalizers", None)  # Kueue's to add and to remove
+    return declared
 
 
 def _wait_lines(steps: Sequence[Step]) -> Iterator[str]:

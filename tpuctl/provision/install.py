@@ -1,7 +1,7 @@
 """Applying the Kubernetes side of a plan, in an order that never leaves a webhook without its server."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import Literal, get_args
+from collections.abc import Iterable, Sequence
+from typing import Literal, NamedTuple, get_args
 
 from tpuctl.concurrency import map_concurrently
 from tpuctl.errors import TpuctlError
@@ -15,8 +15,8 @@ from tpuctl.reports import Change, listed
 from tpuctl.session import Session
 
 Group = Literal["options", "add-ons", "slice-controller", "queues"]
-Stage = tuple[Group, list[Step]]
 
+_GROUPS: tuple[Group, ...] = get_args(Group)
 _HOOKS = tuple(resource.kind for resource in WEBHOOKS)
 # Kinds that share a rank are written at once. Any kind not named here has rank 1.
 _RANKS = {
@@ -34,13 +34,23 @@ _RANKS = {
 }
 
 
+class Stage(NamedTuple):
+    place: tuple[int, int]
+    """The number of its group, and its rank there."""
+    steps: list[Step]
+
+    @property
+    def group(self) -> Group:
+        return _GROUPS[self.place[0]]
+
+
 def stages(steps: Iterable[Step]) -> list[Stage]:
     """All webhooks fail closed, and Kueue's sees every new pod: so they follow all the add-ons' rollouts."""
     by_part = {pool_memory.PART: 0, SLICE_CONTROLLER.key: 2} | {component.key: 1 for component in ADD_ONS}
     ranked: dict[tuple[int, int], list[Step]] = {}
     for step in steps:
         ranked.setdefault((by_part.get(step.part, 3), _RANKS.get(step.kind, 1)), []).append(step)
-    return [(get_args(Group)[place[0]], ranked[place]) for place in sorted(ranked)]
+    return [Stage(place, ranked[place]) for place in sorted(ranked)]
 
 
 def title_of(part: str) -> str:
@@ -54,18 +64,10 @@ class Installer:
         self._done: set[Key] = set()
         self._failures: dict[Key, TpuctlError] = {}
 
-    def run(
-        self, *, until: Group | None = None, before_slice_controller: Callable[[], None] = lambda: None
-    ) -> None:
+    def run(self, *groups: Group) -> None:
         """Stops at the first error. Running it again repeats only what is not done."""
         self._failures.clear()
-        previous = None
-        for group, steps in stages(self._steps):
-            if until and get_args(Group).index(group) >= get_args(Group).index(until):
-                return
-            if group != previous and group == "slice-controller":
-                before_slice_controller()
-            previous = group
+        for steps in (stage.steps for stage in stages(self._steps) if stage.group in groups):
             pending = [step for step in steps if step.key not in self._done]
             if starting := [
                 title_of(step.part) for step in pending if step.kind == "Deployment" and step.writes

@@ -42,7 +42,7 @@ def plan_queues(kube: Kube, queues: Queues, choices: Choices, *, sub_slices: boo
     namespace = resources.NAMESPACE.manifest(choices.namespace)
     live = read_live(kube, [*shipped.values(), *extras, namespace])
     planner = _Planner(kube, queues, choices, shipped, live, sub_slices, cubes)
-    own_namespace = [] if key_of(namespace) in live else [planner.ensure(namespace)]
+    own_namespace = [step for step in [planner.ensure(namespace)] if is_ours(step.manifest)]
     return [*own_namespace, *planner.steps(), *map(planner.ensure, extras)]
 
 

@@ -140,22 +140,20 @@ def require_rights(session: Session, plan: SetupPlan) -> None:
 def apply_setup(session: Session, plan: SetupPlan) -> Outcome:
     """A failure on one side does not stop the other: a rerun has that much less to do."""
     installer, errors = Installer(session, plan.steps), []
-    installer.run(until="add-ons")
+    installer.run("options")
     google = _GoogleSide(session, plan)
-
-    def await_slice_api() -> None:
-        google.enabling.result()
-        await_definitions(session, [resources.SLICE.qualified])
-
     try:
         try:
-            installer.run(before_slice_controller=await_slice_api)
+            installer.run("add-ons")
         except Unreachable:
             if not plan.enables:
                 raise
             # Updating a zonal cluster takes its only API server away for minutes.
             google.enabling.result()
-            installer.run(before_slice_controller=await_slice_api)
+            installer.run("add-ons")
+        google.enabling.result()
+        await_definitions(session, [resources.SLICE.qualified])
+        installer.run("slice-controller", "queues")
     except TpuctlError as error:
         errors.append(error)
     outcome = google.outcome()

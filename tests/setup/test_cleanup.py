@@ -1,0 +1,101 @@
+"""One cluster of four cubes, emptied step by step."""
+
+import pytest
+import urllib3
+
+from tests.harness.background import eventually
+from tests.setup.scenery import await_running, change, having, names, pools, start_job, writes_in
+from tpuctl.cluster.nodes import read_fleet
+from tpuctl.kube import resources
+from tpuctl.sandbox.options import CLUSTER, LOCATION, PROJECT, RESERVATION, ZONE
+from tpuctl.tpu.topology import CUBE
+
+
+def add_foreign_pool(sandbox):
+    block = f"{RESERVATION}-block-0001"
+    affinity = {
+        "consumeReservationType": "SPECIFIC_RESERVATION",
+        "key": "compute.googleapis.com/reservation-name",
+        "values": [f"{RESERVATION}/reservationBlocks/{block}/reservationSubBlocks/{block}-subblock-0004"],
+    }
+    pool = {
+        "name": "theirs",
+        "initialNodeCount": 16,
+        "locations": [ZONE],
+        "placementPolicy": {"policyName": "tpuctl-4x4x4-provision-only"},
+        "config": {"machineType": "tpu7x-standard-4t", "reservationAffinity": affinity},
+    }
+    root = sandbox.env["CLOUDSDK_API_ENDPOINT_OVERRIDES_CONTAINER"]
+    url = f"{root}v1/projects/{PROJECT}/locations/{LOCATION}/clusters/{CLUSTER}/nodePools"
+    headers = {"Authorization": f"Bearer {sandbox.env['CLOUDSDK_AUTH_ACCESS_TOKEN']}"}
+    assert urllib3.request("POST", url, json={"nodePool": pool}, headers=headers).status == 200
+
+
+@pytest.fixture(scope="module")
+def cluster(small_sandbox):
+    """Ours: `mine` and `borrowed` (on the foreign pool). Not ours: `theirs`, `waiting` and Slice `manual`."""
+    sandbox = small_sandbox
+    change(sandbox, "setup", "--count=3")
+    for name in ("mine", "theirs"):
+        start_job(sandbox, name, "4x4x4", by_hand=name == "theirs")
+        await_running(sandbox, name)
+    cubes = read_fleet(sandbox.kube).partitions(CUBE).values()
+    taken = {item["spec"]["partitionIds"][0] for item in sandbox.kube.list(resources.SLICE, into=dict)}
+    [free] = [cube for cube in cubes if cube.id not in taken]
+    spec = {"type": "tpu7x", "topology": "4x4x4", "partitionIds": [free.id]}
+    sandbox.kube.create(resources.SLICE.manifest("manual", spec=spec))
+    for host in free.hosts[:1]:  # Kueue cannot see a hand-made Slice
+        sandbox.kube.patch(resources.NODE, host.name, None, {"spec": {"unschedulable": True}})
+    add_foreign_pool(sandbox)
+    eventually(lambda: len(read_fleet(sandbox.kube).hosts) == 64)
+    start_job(sandbox, "borrowed", "4x4x4")
+    await_running(sandbox, "borrowed")
+    start_job(sandbox, "waiting", "4x4x4", by_hand=True)
+    return sandbox
+
+
+def test_nothing_is_deleted_without_consent_or_on_an_unknown(cluster):
+    unasked = cluster.run("cleanup", "-v")
+    assert (unasked.code, writes_in(unasked.err)) == (2, [])
+    assert "This ends JobSet default/mine.\n" in unasked.err
+    assert cluster.run("cleanup", "--yes", "-n", "default").code == 2
+    for hidden in ("jobsets", "slices", "pods"):
+        cluster.fault("kube-errors", status=403, path=hidden)
+        blind = cluster.run("cleanup", "--yes", "-v")
+        cluster.fault("kube-recover")
+        assert (blind.code, writes_in(blind.err)) == (4, [])
+
+
+def test_other_peoples_work_keeps_its_pools(cluster):
+    changes = change(cluster, "cleanup", "--all", code=1)
+    assert sorted(kind for kind, _ in having(changes, "deleted")) == [
+        "JobSet",
+        "NodePool",
+        "Slice",
+    ]
+    kept = sorted(changes[key]["detail"] for key in having(changes, "failed"))
+    assert kept == ["kept for JobSet default/theirs", "kept for Slice manual"]
+    assert names(cluster, resources.JOBSET) == {"theirs", "borrowed", "waiting"}
+    assert len(pools(cluster)) == 3
+
+
+def test_ending_foreign_work_still_leaves_foreign_pools_and_their_jobs(cluster):
+    change(cluster, "cleanup", "--end-foreign-work")
+    assert [pool["name"] for pool in pools(cluster)] == ["theirs"]
+    states = {job["name"]: job["state"] for job in cluster.run("jobs", "list", "-o", "json").json}
+    assert states == {"borrowed": "running", "waiting": "queued"}
+
+
+def test_everything_goes_in_the_safe_order_once_nothing_relies_on_it(cluster):
+    cluster.run("jobs", "delete", "waiting", "borrowed", "--yes", check=True)
+    eventually(lambda: not names(cluster, resources.WORKLOAD))
+    result = cluster.run("cleanup", "--all", "--yes", "-v", check=True)
+    requests = writes_in(result.err)
+    assert requests[0].endswith("/slice-controller-mutating-webhook-configuration")
+    order = list(dict.fromkeys(request.split("/")[-2] for request in requests))
+    assert order[1:6] == ["localqueues", "clusterqueues", "resourceflavors", "admissionchecks", "topologies"]
+    assert order.index("validatingwebhookconfigurations") < order.index("deployments")
+    assert not {name for name in names(cluster, resources.NAMESPACE) if name.endswith("-system")} - {
+        "kube-system"
+    }
+    assert not [name for name in names(cluster, resources.CRD) if name.endswith("x-k8s.io")]
