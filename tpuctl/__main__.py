@@ -1,3 +1,3 @@
 from tpuctl.cli.app import main
 
-main()
+raise SystemExit(main())

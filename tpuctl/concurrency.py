@@ -27,6 +27,10 @@ class Task(Generic[R]):
         except BaseException as error:
             self._error = error
 
+    def ends_within(self, seconds: float) -> bool:
+        self._thread.join(min(seconds, threading.TIMEOUT_MAX))
+        return not self._thread.is_alive()
+
     def result(self) -> R:
         """Wait for the call, and return or raise what it did."""
         self._thread.join()

@@ -10,15 +10,18 @@ from typing import Any
 import yaml
 
 from tpuctl.errors import UsageError
+from tpuctl.text import CONTROLS, escape_quoted
 
 Manifest = dict[str, Any]
 FieldPath = Sequence[str | int]
 
 MAX_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 100
+MAX_VALUES = 200_000
 MAX_ALIAS_VALUES = 100_000
 
 _TAG = "tag:yaml.org,2002:"
+_ENDS = (yaml.MappingEndEvent, yaml.SequenceEndEvent)
 _USUAL_CAUSES = (
     ("(?m)^```", "Remove the Markdown fence around the YAML."),
     ("(?m)^ *\t", "Indent with spaces: YAML allows no tabs there."),
@@ -76,6 +79,8 @@ class _Dumper(yaml.CSafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
+        if CONTROLS.search(text):
+            return self.represent_scalar(f"{_TAG}str", text, '"')
         # Go's YAML takes y, n, 1e3, 09 and 0o17 for booleans and numbers, though PyYAML does not.
         ambiguous = re.fullmatch(r"[yYnN]|[-+]?[0-9._]+(?:[eE][-+]?[0-9]+)?|[-+]?0[oOxXbB]\w+", text)
         return self.represent_scalar(f"{_TAG}str", text, "|" if "\n" in text else "'" if ambiguous else None)
@@ -143,6 +148,10 @@ def read_file(path: str, *, limit: int = MAX_BYTES) -> bytes:
             content = stream.read(limit + 1)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.", fix="Check the path.") from error
+    except ValueError as error:
+        raise UsageError(
+            f"{path!r} cannot be the name of a file here.", fix="Check the path and the locale."
+        ) from error
     if len(content) > limit:
         raise UsageError(f"{path} is larger than the limit of {limit // 1024:,} KiB.", fix="Split the file.")
     return content
@@ -213,41 +222,52 @@ def _without_nulls(value: Any) -> Any:
 
 
 def _check_limits(content: bytes | str) -> None:
-    """Measure the event stream before building anything: both limits guard against a runaway build."""
+    """Measure the event stream before building anything: the limits guard against a runaway build."""
     anchored: dict[str | None, tuple[int, int]] = {}
     stack: list[list[Any]] = [[None, 0, 0]]  # per open collection: anchor, values, depth
-    expanded = 0
+    written = expanded = 0
     event: Any
-    for event in yaml.parse(content, Loader=yaml.CSafeLoader):
-        values = depth = 0
-        mark = event.start_mark
-        if isinstance(event, yaml.ScalarEvent):
+    for event in iter(yaml.CSafeLoader(content).get_event, None):
+        kind, depth = type(event), 0
+        written += kind not in _ENDS
+        if written > MAX_VALUES:
+            raise _past_limit(f"more than the limit of {MAX_VALUES:,} keys and values", event)
+        if kind is yaml.ScalarEvent:
             values = 1 + len(event.value) // 100
             anchored[event.anchor] = values, 0
-        elif isinstance(event, yaml.CollectionStartEvent):
+            stack[-1][1] += values
+            continue
+        if kind in (yaml.MappingStartEvent, yaml.SequenceStartEvent):
             # An alias to a collection that is still open would expand for ever.
             anchored[event.anchor] = MAX_ALIAS_VALUES + 1, 0
-            stack.append([event.anchor, 1, 0])
-        elif isinstance(event, yaml.CollectionEndEvent):
+            stack.append([event.anchor, 0, 0])
+            values = 1
+        elif kind in _ENDS:
             anchor, values, depth = stack.pop()
             depth += 1
             anchored[anchor] = values, depth
-        elif isinstance(event, yaml.AliasEvent):
+        elif kind is yaml.AliasEvent:
             values, depth = anchored.get(event.anchor, (0, 0))
             expanded += values
+        else:
+            continue
         stack[-1][1] += values
         stack[-1][2] = max(stack[-1][2], depth)
         if len(stack) - 1 + depth > MAX_DEPTH:
-            problem = f"nested deeper than the limit of {MAX_DEPTH} levels"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+            raise _past_limit(f"nested deeper than the limit of {MAX_DEPTH} levels", event)
         if expanded > MAX_ALIAS_VALUES:
-            problem = f"aliases expand past the limit of {MAX_ALIAS_VALUES:,} values"
-            raise yaml.MarkedYAMLError(problem=problem, problem_mark=mark)
+            raise _past_limit(f"aliases expand past the limit of {MAX_ALIAS_VALUES:,} values", event)
+
+
+def _past_limit(problem: str, event: yaml.Event) -> yaml.MarkedYAMLError:
+    return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
 
 
 def to_yaml(*values: Any) -> str:
     """One YAML document for each value."""
-    return yaml.dump_all(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1_000_000)
+    return escape_quoted(
+        yaml.dump_all(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1_000_000)
+    )
 
 
 def bodies(documents: Iterable[Document]) -> list[Manifest]:

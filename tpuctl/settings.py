@@ -12,6 +12,7 @@ import msgspec
 from tpuctl.clock import parse_duration
 from tpuctl.documents import read_documents
 from tpuctl.errors import UsageError
+from tpuctl.text import is_utf8
 
 FILE_NAME = "tpuctl.yaml"
 FILE_VERSION = 1
@@ -83,6 +84,9 @@ def load_settings(flags: Mapping[str, Any]) -> Settings:
 
 
 def _validate(given: dict[str, Any], origin: str) -> None:
+    for key, value in given.items():
+        if isinstance(value, str) and (not is_utf8(value) or "\0" in value):
+            raise UsageError(f"Bad setting in {origin}: {key} is not UTF-8 text.", fix="Type it again.")
     try:
         msgspec.convert(given, Settings)
     except msgspec.ValidationError as error:

@@ -1,5 +1,6 @@
 """HTTP with verified TLS, bounded waits and retries, shared by every client."""
 
+import math
 import os
 import socket
 import ssl
@@ -15,6 +16,7 @@ from urllib3.connection import HTTPConnection
 
 from tpuctl import __version__
 from tpuctl.clock import Deadline
+from tpuctl.concurrency import start
 from tpuctl.errors import TimedOut, TpuctlError, Unreachable
 
 __all__ = ["BROKEN_STREAM", "Http", "Response"]
@@ -24,6 +26,8 @@ BROKEN_STREAM = (exceptions.HTTPError, OSError)
 
 _TRANSIENT_STATUSES = frozenset({429, 500, 502, 503, 504})
 _READ_SECONDS = 20.0
+# With the wait for its first byte, a reply gets the minute that an API server allows itself.
+_TRANSFER_SECONDS = 40.0
 _RETRY_SECONDS = 20.0
 _ATTEMPTS = 9
 _CONNECT_ATTEMPTS = 4
@@ -86,6 +90,14 @@ class Http:
         def attempt() -> Response:
             # The floor leaves time to find out why a wait ran out.
             allowed = max(2.0, self._deadline.remaining)
+            first_byte = _READ_SECONDS if stream else read_seconds or math.inf
+            # A socket's timeout bounds neither a name lookup nor a reply that arrives byte by byte.
+            running = start(exchange, allowed)
+            if not running.ends_within(min(first_byte + _TRANSFER_SECONDS, allowed + 3)):
+                raise exceptions.TimeoutError("The reply was never completed.")
+            return running.result()
+
+        def exchange(allowed: float) -> Response:
             read = read_seconds if stream or read_seconds is None else min(read_seconds, allowed)
             started = time.monotonic()
             response = self._pool.request(
@@ -102,6 +114,8 @@ class Http:
                 redirect=redirect,
                 preload_content=not stream,
             )
+            if stream and response.status >= 300:
+                response.read(cache_content=True)
             connection = getattr(response.connection, "sock", None) if stream else None
             if connection:
                 # Headers are due at once; only the body may stay silent for long.

@@ -1,87 +1,27 @@
-"""The root command. A command's module is imported only when that command is run."""
+"""The entry point. It imports the rest late, so that Ctrl-C during start-up shows no traceback."""
 
 import atexit
 import gc
-import io
 import sys
-from importlib import import_module
-from typing import Annotated, Any
 
-import typer
-from typer.core import TyperCommand, TyperGroup
+from tpuctl.cli import streams
+from tpuctl.errors import Interrupted, TpuctlError
 
-from tpuctl import __version__
-
-# Each name is a module of this package with a Typer `app`.
-COMMANDS = {
-    "setup": "Make a cluster ready for dynamic slicing: plan, then apply.",
-    "doctor": "Check every prerequisite in one run.",
-    "cleanup": "Delete jobs, then Slices, then node pools.",
-    "credentials": "Write a kubeconfig entry for the cluster.",
-    "reservations": "Show reservations, blocks, sub-blocks and maintenance.",
-    "pools": "List, create and delete TPU node pools.",
-    "capacity": "Draw the fleet, or say whether a shape fits now.",
-    "submit": "Run a job on one or more slices.",
-    "lint": "Check workloads, ComputeClasses and GPU pods, offline.",
-    "jobs": "List, explain, follow and stop jobs.",
-    "slices": "List, trace, create and prune Slices.",
-    "metrics": "Show slice metrics, or export alert rules.",
-    "classes": "Author, apply and explain ComputeClasses.",
-    "gpu": "Share GPUs through Koordinator, and verify the shares.",
-    "demo": "Watch the main job, narrated, on a throwaway sandbox.",
-    "sandbox": "Rehearse against a local stand-in for GKE.",
-}
+_CLOSED_PIPE = 141  # what a shell reports for a process ended by SIGPIPE
 
 
-def load_command(name: str) -> Any:
-    loaded = typer.main.get_command(import_module(f"tpuctl.cli.{name}").app)
-    loaded.name = name
-    loaded.help = loaded.help or COMMANDS[name]
-    return loaded
-
-
-class _LazyGroup(TyperGroup):
-    """Lists its commands from their summaries, and loads only the one that is named."""
-
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self.commands = {name: TyperCommand(name, short_help=summary) for name, summary in COMMANDS.items()}
-
-    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
-        if args[0] in COMMANDS:
-            self.commands[args[0]] = load_command(args[0])
-        return super().resolve_command(ctx, args)
-
-
-app = typer.Typer(
-    cls=_LazyGroup,
-    epilog="\b\nExample:\n  tpuctl setup\n  tpuctl submit --topology 4x8x8 --wait\n  tpuctl slices list",
-    no_args_is_help=True,
-    rich_markup_mode=None,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
-)
-
-
-def _show_version(ctx: typer.Context, wanted: bool) -> None:
-    if wanted and not ctx.resilient_parsing:
-        typer.echo(f"tpuctl {__version__}")
-        raise typer.Exit
-
-
-@app.callback()
-def _root(
-    version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
-    ] = False,
-) -> None:
-    """Run TPU7x fleets on GKE with dynamic slicing, from reservation to job and back."""
-
-
-def main() -> None:
-    # Manifests and JSON are UTF-8 whatever the locale says.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(encoding="utf-8")
+def main() -> int:
     # Spares the last garbage collections, which would only delay the exit.
     atexit.register(gc.freeze)
-    app(prog_name="tpuctl")
+    try:
+        streams.take_over()
+        from tpuctl.cli.root import run
+
+        return run(sys.argv[1:])
+    except KeyboardInterrupt:
+        return Interrupted.exit_code
+    except streams.OutputFailed as failure:
+        if isinstance(failure.cause, BrokenPipeError):
+            return _CLOSED_PIPE
+        sys.stderr.write(f"error: Cannot write the result: {failure.cause.strerror}.\n")
+        return TpuctlError.exit_code

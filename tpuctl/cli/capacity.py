@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from tpuctl.cli import completion
 from tpuctl.cli.command import Invocation, command, group
 from tpuctl.cli.terminal import Line
 from tpuctl.cli.views import capacity as view
@@ -23,7 +24,10 @@ app = group()
 def capacity(
     run: Invocation,
     topology: Annotated[
-        str | None, typer.Option(help="Say whether this shape fits now, and exit 1 if not.")
+        str | None,
+        typer.Option(
+            help="Say whether this shape fits now, and exit 1 if not.", autocompletion=completion.topologies
+        ),
     ] = None,
     replicas: Annotated[int, typer.Option(min=1, help="How many slices of that shape.")] = 1,
     healthy_only: Annotated[bool, typer.Option("--healthy-only", help="Leave out degraded cubes.")] = False,

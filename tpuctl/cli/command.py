@@ -1,38 +1,19 @@
 """What every command shares: the common options, a lazy session, and the one place errors become exits."""
 
 import inspect
-import os
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from enum import Flag, StrEnum, auto
 from typing import Annotated, Any
 
 import typer
 
+from tpuctl.cli.common import OPTIONS, Group, Uses
 from tpuctl.cli.terminal import Terminal
 from tpuctl.errors import Interrupted, TpuctlError
 from tpuctl.session import Session
 from tpuctl.settings import KEYS, load_settings
 
-_CLOSED_PIPE = 141  # what a shell reports for a process ended by SIGPIPE
-
-
-class Uses(Flag):
-    """Which common options a command's help shows. Every command accepts them all."""
-
-    NOTHING = 0
-    CLUSTER = auto()
-    NAMESPACE = auto()
-    ALL_NAMESPACES = auto()
-    CONSENT = auto()
-    GOOGLE = auto()
-
-
-class Output(StrEnum):
-    table = "table"
-    json = "json"
-    yaml = "yaml"
+__all__ = ["Invocation", "Uses", "command", "group"]
 
 
 @dataclass
@@ -51,35 +32,13 @@ class Invocation:
         return None if self.all_namespaces else self.session.namespace
 
 
-_COMMON: tuple[tuple[str, Any, tuple[str, ...], Uses, str], ...] = (
-    ("output", Output | None, ("--output", "-o"), Uses.NOTHING, "Format of the result."),
-    ("namespace", str | None, ("--namespace", "-n"), Uses.NAMESPACE, "Namespace to work in."),
-    ("all_namespaces", bool, ("--all-namespaces", "-A"), Uses.ALL_NAMESPACES, "Look in every namespace."),
-    ("yes", bool, ("--yes", "-y"), Uses.CONSENT, "Go ahead without asking."),
-    ("timeout", str | None, ("--timeout",), Uses.CLUSTER, "Give up after this long, such as 40s or 2h."),
-    ("context", str | None, ("--context",), Uses.CLUSTER, "Kubeconfig context."),
-    ("kubeconfig", str | None, ("--kubeconfig",), Uses.CLUSTER, "Kubeconfig file."),
-    ("project", str | None, ("--project",), Uses.CLUSTER, "Project of the GKE cluster."),
-    ("location", str | None, ("--location",), Uses.CLUSTER, "Region or zone of the GKE cluster."),
-    ("cluster", str | None, ("--cluster",), Uses.CLUSTER, "Name of the GKE cluster."),
-    ("endpoint", str | None, ("--endpoint",), Uses.GOOGLE, "Control plane endpoint: ip, dns or internal."),
-    (
-        "impersonate_service_account",
-        str | None,
-        ("--impersonate-service-account",),
-        Uses.GOOGLE,
-        "Act as this service account.",
-    ),
-    ("verbose", bool, ("--verbose", "-v"), Uses.NOTHING, "Show each request, and tracebacks."),
-)
-
 Handler = Callable[..., int | None]
 
 
 def group(summary: str = "") -> typer.Typer:
     """The `app` of a command module. One with a single command becomes that command."""
     return typer.Typer(
-        help=summary or None, no_args_is_help=True, add_completion=False, rich_markup_mode=None
+        cls=Group, help=summary or None, no_args_is_help=True, add_completion=False, rich_markup_mode=None
     )
 
 
@@ -101,7 +60,7 @@ def command(
                 default=False if kind is bool else None,
                 annotation=Annotated[kind, typer.Option(*flags, help=text, hidden=needs not in uses)],
             )
-            for key, kind, flags, needs, text in _COMMON
+            for key, kind, flags, needs, text in OPTIONS
             if key not in own_names
         ]
 
@@ -127,10 +86,6 @@ def _run(handler: Handler, values: dict[str, Any], arguments: dict[str, Any]) ->
         return handler(run, **arguments) or 0
     except KeyboardInterrupt:
         return _fail(out, Interrupted("Interrupted.", fix=run.on_interrupt if run else ""))
-    except BrokenPipeError:
-        # Python would otherwise complain again when it flushes stdout on exit.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return _CLOSED_PIPE
     except TpuctlError as error:
         return _fail(out, error)
     except Exception as error:

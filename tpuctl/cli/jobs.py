@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, get_args
 
 import typer
 
+from tpuctl.cli import completion
 from tpuctl.cli.command import Invocation, Uses, command, group
 from tpuctl.cli.layout import change_table
 from tpuctl.cli.views import jobs as view
@@ -21,7 +22,12 @@ app = group()
 
 _NAMESPACED = Uses.CLUSTER | Uses.NAMESPACE
 Name = Annotated[
-    str, typer.Argument(metavar="NAME", help="The job; KIND/NAME if several kinds share the name.")
+    str,
+    typer.Argument(
+        metavar="NAME",
+        help="The job; KIND/NAME if several kinds share the name.",
+        autocompletion=completion.job_names,
+    ),
 ]
 
 
@@ -55,7 +61,9 @@ def list_(
         typer.Option(help="Only queued, forming, starting, running, suspended, succeeded or failed."),
     ] = None,
     in_queue: Annotated[str | None, typer.Option("--queue", help="Only this LocalQueue's jobs.")] = None,
-    topology: Annotated[str | None, typer.Option(help="Only this shape.")] = None,
+    topology: Annotated[
+        str | None, typer.Option(help="Only this shape.", autocompletion=completion.topologies)
+    ] = None,
     kind: Annotated[str | None, typer.Option(help="Only this kind, such as jobset or lws.")] = None,
     selector: Annotated[str, typer.Option("--selector", "-l", help="Only jobs with these labels.")] = "",
     watch: Annotated[bool, typer.Option("--watch", "-w", help="Keep the list current.")] = False,
@@ -196,7 +204,9 @@ def resume(run: Invocation, name: Name) -> None:
 @command(app, "delete", uses=_NAMESPACED | Uses.CONSENT, example="tpuctl jobs delete train --wait --yes")
 def delete(
     run: Invocation,
-    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="The jobs.")],
+    names: Annotated[
+        list[str], typer.Argument(metavar="NAME...", help="The jobs.", autocompletion=completion.job_names)
+    ],
     wait: Annotated[
         bool, typer.Option("--wait", help="Until its pods are gone and its Slices released.")
     ] = False,

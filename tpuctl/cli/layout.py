@@ -4,8 +4,9 @@ import textwrap
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from tpuctl.cli.terminal import ACTION_STYLES, Line, Span, printable
+from tpuctl.cli.terminal import ACTION_STYLES, Line, Span
 from tpuctl.reports import Change, Finding
+from tpuctl.text import printable
 
 Cell = str | int | Span | None
 

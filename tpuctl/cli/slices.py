@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from tpuctl.cli import completion
 from tpuctl.cli.command import Invocation, Uses, command, group
 from tpuctl.cli.layout import change_table
 from tpuctl.cli.views import slices as view
@@ -17,7 +18,9 @@ if TYPE_CHECKING:
 
 app = group()
 
-Name = Annotated[str, typer.Argument(metavar="NAME", help="The Slice.")]
+Name = Annotated[
+    str, typer.Argument(metavar="NAME", help="The Slice.", autocompletion=completion.slice_names)
+]
 Wait = Annotated[bool, typer.Option(help="Wait until GKE has finished.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be done.")]
 
@@ -29,12 +32,16 @@ def _split(values: list[str] | None) -> tuple[str, ...]:
 @command(app, "list", example="tpuctl slices list --job train\ntpuctl slices list --state idle --watch")
 def list_(
     run: Invocation,
-    job: Annotated[str | None, typer.Option(help="Only the Slices of this job.")] = None,
+    job: Annotated[
+        str | None, typer.Option(help="Only the Slices of this job.", autocompletion=completion.job_names)
+    ] = None,
     state: Annotated[
         list[str] | None,
         typer.Option(help="Only this state (ACTIVE, FAILED...), or idle, in-use, hand-made or stuck."),
     ] = None,
-    topology: Annotated[str | None, typer.Option(help="Only this shape.")] = None,
+    topology: Annotated[
+        str | None, typer.Option(help="Only this shape.", autocompletion=completion.topologies)
+    ] = None,
     namespace: Annotated[
         str | None, typer.Option("--namespace", "-n", help="Only those used by jobs of this namespace.")
     ] = None,
@@ -74,7 +81,12 @@ def describe(run: Invocation, name: Name) -> None:
 )
 def trace(
     run: Invocation,
-    name: Annotated[str, typer.Argument(metavar="JOB|SLICE", help="What to follow.")],
+    name: Annotated[
+        str,
+        typer.Argument(
+            metavar="JOB|SLICE", help="What to follow.", autocompletion=completion.job_and_slice_names
+        ),
+    ],
     follow: Annotated[bool, typer.Option(help="Go on until it has ended.")] = True,
 ) -> None:
     """Follow Slices from creation to deletion, with what Kueue and the nodes did meanwhile."""
@@ -91,8 +103,10 @@ def trace(
 @command(app, "create", example="tpuctl slices create mine --topology 4x4x8")
 def create(
     run: Invocation,
-    name: Name,
-    topology: Annotated[str, typer.Option(help="Its shape, such as 2x2x2 or 4x8x8.")],
+    name: Annotated[str, typer.Argument(metavar="NAME", help="A name for it.")],
+    topology: Annotated[
+        str, typer.Option(help="Its shape, such as 2x2x2 or 4x8x8.", autocompletion=completion.topologies)
+    ],
     partition: Annotated[
         list[str] | None,
         typer.Option(help="Take this partition id, sub-block or pool. Repeat it, or use commas."),
@@ -125,7 +139,10 @@ def create(
 @command(app, "delete", uses=Uses.CLUSTER | Uses.CONSENT, example="tpuctl slices delete mine")
 def delete(
     run: Invocation,
-    names: Annotated[list[str], typer.Argument(metavar="NAME...", help="The Slices.")],
+    names: Annotated[
+        list[str],
+        typer.Argument(metavar="NAME...", help="The Slices.", autocompletion=completion.slice_names),
+    ],
     evict: Annotated[
         bool, typer.Option("--evict", "--force", help="Also if it is in use. Its whole job is stopped.")
     ] = False,

@@ -8,6 +8,7 @@ import msgspec
 import typer
 from typer.core import TyperCommand
 
+from tpuctl.cli import completion
 from tpuctl.cli.command import Invocation, Uses, command, group
 from tpuctl.cli.layout import finding_lines
 from tpuctl.documents import Manifest
@@ -62,7 +63,12 @@ def submit(
         Text, typer.Argument(metavar="NAME", help="The job's name; generated if left out.")
     ] = None,
     words: Annotated[Texts, typer.Option(_WORD, hidden=True)] = None,
-    topology: Annotated[Text, _option("--topology", "SHAPE", "Shape of each slice, such as 4x8x8.")] = None,
+    topology: Annotated[
+        Text,
+        _option(
+            "--topology", "SHAPE", "Shape of each slice, such as 4x8x8.", autocompletion=completion.topologies
+        ),
+    ] = None,
     replicas: Annotated[
         int | None, _option("--replicas", "N", "Slices; 1 by default.", min=1, max=2304)
     ] = None,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -15,6 +14,7 @@ import msgspec
 from tpuctl.documents import to_yaml
 from tpuctl.errors import TpuctlError, UsageError
 from tpuctl.reports import Change
+from tpuctl.text import escape_quoted, printable
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -25,14 +25,7 @@ Span = tuple[str, str]
 """Text and its Rich style."""
 Line = str | Sequence[Span]
 
-_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
-_JSON_CONTROLS = re.compile("[\x7f-\x9f]")
 ACTION_STYLES = {"created": "green", "configured": "yellow", "deleted": "red", "failed": "bold red"}
-
-
-def printable(text: str) -> str:
-    """Show control characters as escapes, so that they cannot drive the terminal."""
-    return _CONTROLS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def plain(line: Line) -> str:
@@ -93,7 +86,7 @@ class Terminal:
             )
         else:
             text = msgspec.json.format(msgspec.json.encode(data), indent=0 if streamed else 2).decode()
-            self.write(_JSON_CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", text) + "\n")
+            self.write(escape_quoted(text) + "\n")
 
     def manifests(self, manifests: Sequence[Any]) -> None:
         """Kubernetes objects as kubectl reads them: YAML documents, or under `-o json` one object."""

@@ -4,18 +4,18 @@ import os
 import ssl
 import threading
 from datetime import datetime, timedelta
-from pathlib import Path
 from typing import Protocol
 
 import msgspec
 
-from tpuctl.clock import now
-from tpuctl.documents import dig
-from tpuctl.errors import Unauthenticated, UsageError
+from tpuctl.clock import Deadline, now
+from tpuctl.documents import dig, read_file
+from tpuctl.errors import TimedOut, Unauthenticated, UsageError
 from tpuctl.kube.config import Plugin, Server, User
 from tpuctl.kube.records import Record
 
 _PLUGIN_SECONDS = 60
+_REWRITE = "Run `tpuctl credentials` to write a fresh entry."
 
 
 class TokenSource(Protocol):
@@ -37,16 +37,24 @@ class _PluginReply(Record, frozen=True):
 class UserCredentials:
     """The credentials of a kubeconfig user."""
 
-    def __init__(self, server: Server, user: User) -> None:
+    def __init__(self, server: Server, user: User, deadline: Deadline) -> None:
+        self._deadline = deadline
         self._server = server
         self._user = user
         self._lock = threading.Lock()
         self._issued: _Credential | None = None
 
     def token(self, *, refresh: bool = False) -> str | None:
+        token = self._find_token(refresh)
+        # Anything else would come back, token and all, in the HTTP library's complaint about the header.
+        if token and not (token.isascii() and token.isprintable()):
+            raise Unauthenticated("The kubeconfig's token is not one line of plain text.", fix=_REWRITE)
+        return token
+
+    def _find_token(self, refresh: bool) -> str | None:
         user = self._user
         if user.token_file:
-            return _read(user.token_file).decode().strip()
+            return _read(user.token_file).decode("utf-8-sig", "replace").strip()
         if user.exec and not user.token:
             return self._from_plugin(user.exec, refresh).token
         if user.auth_provider and not user.token:
@@ -70,11 +78,11 @@ class UserCredentials:
         with self._lock:
             expiry = self._issued and self._issued.expiration_timestamp
             if not self._issued or refresh or (expiry and expiry < now() + timedelta(seconds=10)):
-                self._issued = _run_plugin(plugin, self._server)
+                self._issued = _run_plugin(plugin, self._server, self._deadline)
             return self._issued
 
 
-def _run_plugin(plugin: Plugin, server: Server) -> _Credential:
+def _run_plugin(plugin: Plugin, server: Server, deadline: Deadline) -> _Credential:
     import subprocess
 
     spec: dict[str, object] = {"interactive": False}
@@ -91,28 +99,32 @@ def _run_plugin(plugin: Plugin, server: Server) -> _Credential:
             env=os.environ | environment,
             stdin=subprocess.DEVNULL,
             capture_output=True,
-            timeout=_PLUGIN_SECONDS,
+            timeout=min(_PLUGIN_SECONDS, max(2, deadline.remaining)),
         )
     except OSError as error:
         fix = plugin.install_hint or "Install it, or run `tpuctl credentials`."
         raise Unauthenticated(f"{failed} cannot be run: {error.strerror}.", fix=fix) from error
+    except ValueError:
+        raise Unauthenticated(f"{failed} has a malformed argument or variable.", fix=_REWRITE) from None
     except subprocess.TimeoutExpired:
+        if deadline.expired:
+            raise TimedOut(f"Timed out. {failed} gave no answer.", fix=sign_in) from None
         raise Unauthenticated(f"{failed} gave no answer in {_PLUGIN_SECONDS} s.", fix=sign_in) from None
     if result.returncode:
         raise Unauthenticated(f"{failed} failed.", fix=sign_in, detail=result.stderr.decode(errors="replace"))
     try:
         return msgspec.json.decode(result.stdout, type=_PluginReply).status
-    except msgspec.DecodeError:
+    except (msgspec.DecodeError, UnicodeDecodeError):
         # Its output may hold a token, so it is not shown.
         raise Unauthenticated(f"{failed} printed no ExecCredential.", fix=sign_in) from None
 
 
 def _read(path: str | None) -> bytes:
     try:
-        return Path(path).read_bytes() if path else b""
-    except OSError as error:
-        message = f"The kubeconfig names {path}, which cannot be read: {error.strerror}."
-        raise Unauthenticated(message, fix="Run `tpuctl credentials` to write a fresh entry.") from error
+        return read_file(path) if path else b""
+    except UsageError as error:
+        message = f"The kubeconfig names a file that cannot be used. {error.message}"
+        raise Unauthenticated(message, fix=_REWRITE) from error
 
 
 def _authority(server: Server) -> bytes:
@@ -133,5 +145,5 @@ def tls_context(server: Server, client_pem: bytes | None) -> ssl.SSLContext:
                 context.load_cert_chain(file.name)
     except (ssl.SSLError, ValueError, TypeError) as error:
         message = f"The certificates for {server.server} cannot be read."
-        raise UsageError(message, fix="Run `tpuctl credentials` to write a fresh entry.") from error
+        raise UsageError(message, fix=_REWRITE) from error
     return context

@@ -56,7 +56,7 @@ class Kube:
         self.context = context
         self.target = context.name
         server = context.server
-        credentials = UserCredentials(server, context.user)
+        credentials = UserCredentials(server, context.user, deadline or Deadline())
         self._token = token or credentials.token
         self.tls: ssl.SSLContext | None = None
         if server.server.startswith("https://"):

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tpuctl.cli.layout import fields, table
-from tpuctl.cli.terminal import Line, Span, printable
+from tpuctl.cli.terminal import Line, Span
 from tpuctl.clock import age
 from tpuctl.reports import listed
+from tpuctl.text import printable
 
 if TYPE_CHECKING:
     from tpuctl.jobs.describe import JobDetail
