@@ -123,8 +123,8 @@ def _read(path: str | None) -> bytes:
     try:
         return read_file(path) if path else b""
     except UsageError as error:
-        message = f"The kubeconfig names a file that cannot be used. {error.message}"
-        raise Unauthenticated(message, fix=_REWRITE) from error
+        message = "A file that the kubeconfig names cannot be read."
+        raise Unauthenticated(message, fix=_REWRITE, detail=error.message) from error
 
 
 def _authority(server: Server) -> bytes:
