@@ -2,6 +2,7 @@
 
 python -m benchmarks.pools [--sub-blocks 144] [--pool-seconds 20]
 
+The row `setup` is the same pools made by `tpuctl setup`, with the controllers and queues.
 gcloud gets its quickest form: several `create --async` at once, then `list` until all pools run.
 Exits 1 if tpuctl misses the time or the memory target, which hold for the default size.
 """
@@ -68,6 +69,10 @@ def with_tpuctl(meter, _):
     meter.run(*TPUCTL, "pools", "create", "--yes")
 
 
+def with_setup(meter, _):
+    meter.run(*TPUCTL, "setup", "--yes")
+
+
 def with_gcloud(meter, options):
     gcloud, ref = str(find_tool("gcloud")), ClusterRef(PROJECT, LOCATION, CLUSTER)
     [block] = layout.blocks(SandboxOptions(sub_blocks=options.sub_blocks))
@@ -101,7 +106,7 @@ def main():
     options = parser.parse_args()
     critical_path = math.ceil(options.sub_blocks / MAX_OPERATIONS) * options.pool_seconds
     with Lab() as lab:
-        costs = {"tpuctl": measure(lab, with_tpuctl, options)}
+        costs = {"tpuctl": measure(lab, with_tpuctl, options), "setup": measure(lab, with_setup, options)}
         if options.gcloud_parallel:
             costs["gcloud"] = measure(lab, with_gcloud, options)
     ours = costs["tpuctl"]
@@ -110,8 +115,10 @@ def main():
     for name, cost in costs.items():
         ratios = f"{cost.seconds / critical_path:6.2f}  {cost.seconds / ours.seconds:8.2f}"
         work = f"{cost.cpu_seconds:11.1f}  {cost.largest_process_mb:20.0f}"
-        print(f"{name}  {cost.processes:9}  {cost.seconds:7.1f}  {ratios}  {work}")
-    return int(ours.seconds > _TIME_TARGET * critical_path or ours.largest_process_mb > _MEMORY_TARGET_MB)
+        print(f"{name:6}  {cost.processes:9}  {cost.seconds:7.1f}  {ratios}  {work}")
+    slowest = max(ours.seconds, costs["setup"].seconds)
+    largest = max(ours.largest_process_mb, costs["setup"].largest_process_mb)
+    return int(slowest > _TIME_TARGET * critical_path or largest > _MEMORY_TARGET_MB)
 
 
 if __name__ == "__main__":

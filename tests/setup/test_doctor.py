@@ -35,6 +35,9 @@ def test_what_cannot_be_read_is_unknown_and_the_rest_is_checked(cluster):
     cluster.fault("deny-permission", name="container.clusters.get")
     assert findings(cluster) == (0, {"google": "unknown"})
     cluster.fault("google-recover")
+    cluster.fault("kube-errors", status=401)
+    assert findings(cluster) == (4, {"kubernetes": "unknown"})
+    cluster.fault("kube-recover")
 
 
 def test_every_fault_is_found_in_one_run(cluster):

@@ -27,11 +27,14 @@ def doctor(
     """Check the cluster, reservation, pools, controllers and queues. Exits 1 if any check finds an error."""
     from tpuctl.provision.doctor import diagnose
 
+    diagnosis = diagnose(run.session)
     # The worst come last, where the eye lands when the output stops.
-    findings = sorted(diagnose(run.session), key=lambda finding: _ORDER.index(finding.severity))
+    findings = sorted(diagnosis.findings, key=lambda finding: _ORDER.index(finding.severity))
     run.out.show(findings, lambda: finding_lines(findings, run.out.width))
     counts = Counter(finding.severity for finding in findings)
     run.out.info(
         f"Cluster {run.session.kube.target}: " + ", ".join(f"{n} {name}" for name, n in counts.items()) + "."
     )
+    if diagnosis.outage:
+        raise diagnosis.outage
     return 1 if has_errors(findings) else 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
+from typing import NamedTuple
 
 from tpuctl.cloud.clusters import GkeCluster
 from tpuctl.cloud.policies import find_policy
@@ -31,7 +32,13 @@ Checks = dict[str, Callable[[], Iterable[Finding]]]
 """By the rule under which each reports that it could not be made."""
 
 
-def diagnose(session: Session) -> list[Finding]:
+class Diagnosis(NamedTuple):
+    findings: list[Finding]
+    outage: TpuctlError | None
+    """Set if Kubernetes took no request at all: a list of unknowns must not pass for health."""
+
+
+def diagnose(session: Session) -> Diagnosis:
     gke, findings = None, []
     try:
         gke = session.connect_gke()
@@ -41,22 +48,27 @@ def diagnose(session: Session) -> list[Finding]:
         message = f"The cluster, its pools and its reservation were not checked. {error.message}"
         findings.append(Finding("unknown", "google", message, error.fix))
     layout = start(_read_layout, session) if gke else None
-    checks = _google_checks(session, gke, layout) if gke and layout else {}
-    checks |= _cluster_checks(session, gke, layout)
-    errors: list[TpuctlError] = []
+    inner = _cluster_checks(session, gke, layout)
+    checks = (_google_checks(session, gke, layout) if gke and layout else {}) | inner
+    outages: dict[str, TpuctlError] = {}
 
     def run(rule: str) -> list[Finding]:
         try:
             return list(checks[rule]())
         except TpuctlError as error:
-            errors.append(error)
+            if isinstance(error, Unauthenticated | Unreachable):
+                outages[rule] = error
             message = f"Not checked: {error.message} {error.detail}".strip()
             return [Finding("unknown", rule, message, error.fix)]
 
     findings += [finding for found in map_concurrently(run, checks, limit=len(checks)) for finding in found]
-    if len(errors) == len(checks) and isinstance(errors[0], Unauthenticated | Unreachable):
-        raise errors[0]
-    return findings
+    if outages.keys() >= inner.keys():
+        outage = outages[next(iter(inner))]
+        summary = Finding(
+            "unknown", "kubernetes", f"Nothing in the cluster was checked. {outage.message}", outage.fix
+        )
+        return Diagnosis([*(item for item in findings if item.rule not in inner), summary], outage)
+    return Diagnosis(findings, None)
 
 
 def _read_layout(session: Session) -> Layout:

@@ -5,11 +5,13 @@ import re
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
-from tpuctl.documents import Manifest, bodies, dig, parse_documents, read_file
+from tpuctl.documents import Manifest, bodies, parse_documents, read_file
 from tpuctl.errors import NotFound, Unreachable, UsageError
+from tpuctl.kube.records import Record
 from tpuctl.provision.components import Component, find_controller, version_of
 from tpuctl.session import Session
 from tpuctl.transport import Http
@@ -17,6 +19,44 @@ from tpuctl.transport import Http
 _GITHUB = "https://github.com"
 _MAX_BYTES = 32 * 1024 * 1024
 _OFFLINE_FIX = "Check the version. On a closed network, pass --mirror or --manifests-dir."
+
+
+class _Metadata(Record, frozen=True):
+    name: str
+    namespace: str = ""
+    labels: dict[str, str] | None = None
+    annotations: dict[str, str] | None = None
+
+
+class _Object(Record, frozen=True):
+    """The fields of a manifest that setup reads or edits."""
+
+    api_version: str
+    kind: str
+    metadata: _Metadata
+    data: dict[str, str] | None = None
+
+
+class _Container(Record, frozen=True):
+    image: str
+    args: tuple[str, ...] = ()
+    resources: dict[Literal["requests", "limits"], dict[str, str | float]] | None = None
+
+
+class _PodSpec(Record, frozen=True):
+    containers: tuple[_Container, ...]
+
+
+class _Template(Record, frozen=True):
+    spec: _PodSpec
+
+
+class _ControllerSpec(Record, frozen=True):
+    template: _Template
+
+
+class _Controller(_Object, frozen=True, kw_only=True):
+    spec: _ControllerSpec
 
 
 def load_release(session: Session, component: Component, version: str) -> list[Manifest]:
@@ -66,10 +106,13 @@ def _download(session: Session, host: str, asset: str, what: str) -> bytes:
 def _parse(content: bytes, source: str, component: Component, version: str) -> list[Manifest]:
     manifests = bodies(parse_documents(content, source))
     fix = f"Use the manifests.yaml of release {version}, or pass --{component.key}-version."
-    for item in manifests:
-        identity = (item.get("apiVersion"), item.get("kind"), dig(item, "metadata", "name"))
-        if not all(isinstance(part, str) for part in identity):
-            raise UsageError(f"{source} holds something that is not a Kubernetes object.", fix=fix)
+    try:
+        for item in manifests:
+            msgspec.convert(item, _Controller if item.get("kind") == "Deployment" else _Object)
+    except msgspec.ValidationError as error:
+        raise UsageError(
+            f"{source} holds something that is not a Kubernetes object: {error}.", fix=fix
+        ) from error
     controller = find_controller(component, (item for item in manifests if item["kind"] == "Deployment"))
     if not controller:
         raise UsageError(f"{source} has no Deployment of {component.title}.", fix=fix)
