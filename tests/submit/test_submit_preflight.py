@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.harness import recordings
-from tests.slices.builders import ago, cube, name_of, relabel, running, slice_on
+from tests.slices.builders import ago, condition, cube, name_of, relabel, running, slice_on, workload_on
 from tests.submit.samples import CONTAINER, POD, QUEUE, SLICE, at, changed, job, jobset
 from tpuctl.documents import to_yaml
 from tpuctl.kube import resources
@@ -83,6 +83,30 @@ def test_a_busy_damaged_or_filling_fleet_queues_the_job_and_says_so(cluster):
     server.load(arriving)
     assert "4 cubes" in warnings("4x8x8")
     assert len(stored(server)) == 4
+
+
+def test_a_warning_sees_what_jobs_why_sees(cluster):
+    sick, claimed, ended = cube(1), cube(2), cube(1, block=2)
+    sick[3]["status"]["conditions"] = [condition("Ready", False, "KubeletNotReady")]
+    finished, leftover = running("done", "4x4x4", ended)
+    finished["status"]["conditions"].append(condition("Finished", True, "Succeeded"))
+    server = cluster(*sick, *claimed, *ended, workload_on("early", claimed), finished, leftover)
+
+    def submit(options):
+        return server.run("submit", "--topology", *options.split(), "-o", "json")
+
+    assert submit("4x4x4").json["warnings"] == []
+    assert "early holds the missing cube" in submit("4x4x4 --replicas 2 --across-blocks").json["warnings"][0]
+    assert f"{name_of(sick[3])}, which is not Ready" in submit("4x4x8").json["warnings"][0]
+    too_many = submit("4x4x4 --replicas 4 --across-blocks")
+    assert (too_many.code, "room for 3 x 4x4x4, not 4" in too_many.err) == (1, True)
+    assert "--across-blocks" not in submit("4x4x8 --replicas 2").err
+    pinned = changed(job(), {("metadata", "labels"): None})
+    pinned["spec"]["template"]["spec"]["nodeSelector"][SLICE] = "mine"
+    assert (
+        "Slice mine, which does not exist"
+        in server.run("submit", "-f-", stdin=to_yaml(pinned), check=True).err
+    )
 
 
 def test_a_block_whose_lower_cubes_are_missing_is_not_taken_for_a_small_one(cluster):

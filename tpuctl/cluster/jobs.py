@@ -16,7 +16,7 @@ from tpuctl.kube.client import Kube
 from tpuctl.kube.records import Object, Status
 from tpuctl.kube.resources import Resource
 from tpuctl.tpu import labels
-from tpuctl.tpu.workloads import PodGroup, pod_groups, slice_groups
+from tpuctl.tpu.workloads import PodGroup, pinned_slices, pod_groups, slice_groups
 
 State = Literal["queued", "forming", "starting", "running", "suspended", "succeeded", "failed"]
 
@@ -84,8 +84,7 @@ class Job:
 
     @cached_property
     def pinned_slices(self) -> set[str]:
-        """The hand-made Slices that its pods select."""
-        return {name for group in self.groups if (name := group.rules.pinned_value(labels.ACTIVE_SLICE))}
+        return pinned_slices(self.manifest)
 
     @property
     def pod_count(self) -> int:

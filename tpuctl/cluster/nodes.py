@@ -1,6 +1,7 @@
 """TPU nodes, read into a fleet."""
 
 from collections.abc import Iterable
+from datetime import datetime
 
 import msgspec
 
@@ -18,6 +19,7 @@ class _Metadata(Record, frozen=True):
     name: str = ""
     namespace: str = ""
     labels: dict[str, str] = msgspec.field(default_factory=dict)
+    creation_timestamp: datetime | None = None
 
 
 class _Spec(Record, frozen=True):

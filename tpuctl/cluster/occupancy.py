@@ -9,7 +9,7 @@ from tpuctl.cluster.nodes import read_fleet
 from tpuctl.cluster.slices import Slice, SliceUse, join_slices
 from tpuctl.cluster.workloads import Workload
 from tpuctl.concurrency import start
-from tpuctl.errors import ApiMissing
+from tpuctl.errors import ApiMissing, Forbidden
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.tpu.fleet import Fleet
@@ -40,6 +40,11 @@ class Occupancy:
         self.workloads = list(workloads or ())
         self.complete = complete and workloads is not None
         self.slices: list[SliceUse] = join_slices(slices, self.workloads, complete=self.complete)
+
+    def narrowed(self, fleet: Fleet, slices: Iterable[SliceUse] | None = None) -> "Occupancy":
+        """The same jobs, on part of the fleet or with only some of the Slices."""
+        kept = (use.slice for use in (self.slices if slices is None else slices))
+        return Occupancy(fleet, self.workloads, kept, complete=self.complete)
 
     @cached_property
     def wired(self) -> dict[str, SliceUse]:
@@ -74,6 +79,15 @@ def served_workloads(kube: Kube) -> list[Workload] | None:
         return kube.list(resources.WORKLOAD, into=Workload)
     except ApiMissing:
         return None
+
+
+def visible_workloads(kube: Kube, namespace: str) -> tuple[list[Workload], bool]:
+    """Those that the caller may see, and whether that is all. A researcher sees one namespace."""
+    try:
+        everywhere = served_workloads(kube)
+    except Forbidden:
+        return kube.list_if_allowed(resources.WORKLOAD, namespace, into=Workload) or [], False
+    return everywhere or [], everywhere is not None
 
 
 def read_occupancy(kube: Kube) -> Occupancy:

@@ -41,14 +41,30 @@ def blockers(
         found += _quota(manifest, queue)
     if fleet and fleet.hosts:
         flavors = queues.flavors_of(queue) if queue else None
+        found += (reason for request in requests_of(manifest) for reason in _size(request, fleet))
         for group in slice_groups(manifest):
-            found += _size(request_of(manifest, group), fleet)
             found += _taint(group, flavors, fleet) if flavors else ()
     return list(dict.fromkeys(found))
 
 
-def request_of(manifest: Manifest, group: PodGroup, flavor: Flavor | None = None) -> Request:
-    """What Kueue has to place for one pod set. The flavor adds its own labels and tolerations."""
+def requests_of(manifest: Manifest, flavor: Flavor | None = None, *, whole: bool = False) -> list[Request]:
+    """What Kueue has to place for one Workload, or for the `whole` job, the largest first.
+
+    Like pod sets of one slice each are one request across blocks.
+    """
+    requests = [_request_of(group, flavor) for group in slice_groups(manifest)]
+    if manifest.get("kind") == "LeaderWorkerSet":  # each group is a Workload of its own
+        return [
+            request._replace(replicas=request.replicas if whole else 1, across_blocks=True)
+            for request in requests
+        ]
+    if len(requests) > 1 and requests[0].replicas == 1 and all(item == requests[0] for item in requests):
+        return [requests[0]._replace(replicas=len(requests), across_blocks=True)]
+    return sorted(requests, key=lambda item: -item.needed_per_block * item.topology.partition.chips)
+
+
+def _request_of(group: PodGroup, flavor: Flavor | None) -> Request:
+    """The flavor adds its own labels and tolerations."""
     # Both labels are on a node only while a Slice is, so they say nothing of an idle fleet.
     rules = without_label(without_label(group.rules, labels.ACTIVE_TOPOLOGY), labels.ACTIVE_SLICE)
     if flavor:
@@ -56,7 +72,7 @@ def request_of(manifest: Manifest, group: PodGroup, flavor: Flavor | None = None
         rules = NodeRules({**flavor.spec.node_labels, **rules.selector}, rules.terms, tolerations)
     shape = group.topology or CUBE
     healthy_only = rules.pinned_value(labels.partition_state(shape.partition)) == labels.HEALTHY
-    return Request(shape, group.replicas, healthy_only, manifest.get("kind") == "LeaderWorkerSet", rules)
+    return Request(shape, group.replicas, healthy_only, rules=rules)
 
 
 def without_label(rules: NodeRules, key: str) -> NodeRules:
@@ -225,25 +241,32 @@ def _quota(manifest: Manifest, queue: ClusterQueue) -> Iterator[Reason]:
 
 
 def _size(request: Request, fleet: Fleet) -> Iterator[Reason]:
-    """Counts hardware whatever its health: a damaged cube may be repaired, a missing one will not appear."""
-    shape = request.topology
-    cubes = fleet.partitions(CUBE).values()
-    sizes = {block: sum(cube.block == block for cube in cubes) for block in fleet.blocks}
-    if not any(sizes.values()):
+    """Counts hardware whatever its health: a damaged cube may be repaired, but a block does not grow."""
+    sizes = fleet.block_sizes()
+
+    def room(item: Request) -> int:
+        """In replicas."""
+        chips = item.needed_per_block * item.topology.partition.chips
+        return sum(size * CUBE.chips // chips for size in sizes.values()) * item.replicas // item.groups
+
+    if not (sizes and request.replicas) or room(request) >= request.replicas:
         return
-    largest = max(sizes, key=sizes.__getitem__)
-    needed = -(-request.needed_per_block * shape.partition.chips // CUBE.chips)
-    if needed > sizes[largest]:
-        splits = request.replicas > 1 and shape.partitions <= sizes[largest]
-        yield Reason(
-            "never-fits",
-            f"{request.replicas} x {shape} needs {counted(needed, 'cube')} in one block, "
-            f"and the largest, {fleet.block_name(largest)}, has {sizes[largest]}.",
-            "Submit with --across-blocks, which places each slice by itself."
-            if splits
-            else "Choose a smaller topology; `tpuctl capacity` shows the largest that fits.",
-            permanent=True,
+    apart = room(request._replace(across_blocks=True))
+    if request.groups > 1 and apart:
+        summary = f"The fleet has room for {apart} x {request.topology}, not {request.replicas}."
+    else:
+        largest = max(sizes, key=sizes.__getitem__)
+        needed = -(-request.needed_per_block * request.topology.partition.chips // CUBE.chips)
+        summary = (
+            f"{request} needs {counted(needed, 'cube')} in one block, "
+            f"and the largest, {fleet.block_name(largest)}, has {sizes[largest]}."
         )
+    if apart >= request.replicas:
+        fix = "Submit with --across-blocks, which places each slice by itself."
+    else:
+        less = "fewer replicas or a smaller topology" if apart else "a smaller topology"
+        fix = f"Choose {less}; `tpuctl capacity` shows the largest that fits."
+    yield Reason("never-fits", summary, fix, permanent=True)
 
 
 def _taint(group: PodGroup, flavors: list[Flavor], fleet: Fleet) -> Iterator[Reason]:

@@ -7,11 +7,10 @@ from tpuctl.cluster.events import Event
 from tpuctl.cluster.jobs import Job
 from tpuctl.cluster.namespaces import read_namespace
 from tpuctl.cluster.nodes import read_fleet
-from tpuctl.cluster.occupancy import Occupancy
+from tpuctl.cluster.occupancy import Occupancy, visible_workloads
 from tpuctl.cluster.pods import Pod
 from tpuctl.cluster.queues import LocalQueue, Queues, read_queues
 from tpuctl.cluster.slices import Slice, join_slices
-from tpuctl.cluster.workloads import Workload
 from tpuctl.concurrency import start
 from tpuctl.errors import Forbidden
 from tpuctl.kube import resources
@@ -88,13 +87,13 @@ class Facts:
 
     def _read_occupancy(self) -> Occupancy | None:
         """Where other namespaces' Workloads are hidden, their Slices still show which nodes are held."""
-        workloads = start(self._kube.list_if_allowed, resources.WORKLOAD, into=Workload)
+        workloads = start(visible_workloads, self._kube, self.job.namespace)
         slices = start(self._kube.list_if_allowed, resources.SLICE, into=Slice)
-        fleet, found = self.fleet, slices.result()
-        self._note(other_namespaces=workloads.result(), slices=found)
-        if fleet is None or (found is None and workloads.result() is None):
+        fleet, found, (visible, complete) = self.fleet, slices.result(), workloads.result()
+        self._note(other_namespaces=complete or None, slices=found)
+        if fleet is None or (found is None and not complete):
             return None
-        return Occupancy(fleet, workloads.result(), found or ())
+        return Occupancy(fleet, visible, found or (), complete=complete)
 
     @cached_property
     def fleet(self) -> Fleet | None:

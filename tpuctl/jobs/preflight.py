@@ -2,45 +2,32 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime, timedelta
-
-import msgspec
+from datetime import timedelta
 
 from tpuctl.clock import now
 from tpuctl.cluster.namespaces import Namespace, read_namespace
-from tpuctl.cluster.nodes import TPU_NODES
-from tpuctl.cluster.occupancy import Occupancy
+from tpuctl.cluster.nodes import TPU_NODES, Node, fleet_of
+from tpuctl.cluster.occupancy import Occupancy, visible_workloads
 from tpuctl.cluster.queues import Queues, read_queues
-from tpuctl.cluster.room import find_room
 from tpuctl.cluster.slices import Slice
-from tpuctl.cluster.workloads import Workload
 from tpuctl.concurrency import start
 from tpuctl.documents import Manifest, dig
 from tpuctl.errors import TpuctlError, UsageError
-from tpuctl.jobs.admission import blockers, request_of
+from tpuctl.jobs.admission import blockers, requests_of
+from tpuctl.jobs.reasons import Reason
 from tpuctl.jobs.request import DEFAULT_QUEUE
+from tpuctl.jobs.shortage import quota_in_use, shortage
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
-from tpuctl.kube.records import Record
 from tpuctl.reports import Finding, listed
 from tpuctl.tpu import labels
 from tpuctl.tpu.fit import place
-from tpuctl.tpu.fleet import Fleet, Host
+from tpuctl.tpu.fleet import Fleet
 from tpuctl.tpu.scheduling import REQUIRED_TERMS
-from tpuctl.tpu.topology import CHIPS_PER_HOST, CUBE, HOSTS_PER_CUBE
-from tpuctl.tpu.workloads import pod_groups, slice_groups
+from tpuctl.tpu.topology import CUBE, HOSTS_PER_CUBE
+from tpuctl.tpu.workloads import pinned_slices, pod_groups, slice_groups
 
 _FILLING_FOR = timedelta(minutes=30)
-
-
-class _NodeMetadata(Record, frozen=True):
-    name: str = ""
-    labels: dict[str, str] = msgspec.field(default_factory=dict)
-    creation_timestamp: datetime | None = None
-
-
-class _Node(Record, frozen=True):
-    metadata: _NodeMetadata = _NodeMetadata()
 
 
 @dataclass(frozen=True)
@@ -60,6 +47,7 @@ class Facts:
         reads = {
             "LocalQueues": self.queues.local_queues,
             "ClusterQueues": self.queues.cluster_queues,
+            "ResourceFlavors": self.queues.flavors,
             "priority classes": self.queues.priority_classes,
             "the namespace": self.namespace_object,
             "nodes": self.occupancy,
@@ -69,23 +57,23 @@ class Facts:
 
 
 def read_facts(kube: Kube, namespace: str) -> Facts:
-    """Labels alone show size and partition health, in a fraction of the bytes of whole nodes."""
     queues = start(read_queues, kube, namespace)
     own = start(read_namespace, kube, namespace)
     slices = start(kube.list_if_allowed, resources.SLICE, into=Slice)
-    workloads = start(kube.list_if_allowed, resources.WORKLOAD, into=Workload, metadata_only=True)
-    nodes = kube.list_if_allowed(resources.NODE, into=_Node, labels=TPU_NODES, metadata_only=True)
-    seen = [node.metadata for node in nodes or ()]
-    fleet = Fleet(Host(node.name, node.labels, True, False, (), CHIPS_PER_HOST) for node in seen)
-    occupancy = None if nodes is None else Occupancy(fleet, workloads.result() or (), slices.result() or ())
-    return Facts(namespace, own.result(), queues.result(), slices.result(), occupancy, _filling(fleet, seen))
+    workloads = start(visible_workloads, kube, namespace)
+    nodes = kube.list_if_allowed(resources.NODE, into=Node, labels=TPU_NODES)
+    fleet, (visible, complete) = fleet_of(nodes or ()), workloads.result()
+    occupancy = None if nodes is None else Occupancy(fleet, visible, slices.result() or (), complete=complete)
+    filling = _filling(fleet, nodes or [])
+    return Facts(namespace, own.result(), queues.result(), slices.result(), occupancy, filling)
 
 
-def _filling(fleet: Fleet, nodes: list[_NodeMetadata]) -> bool:
+def _filling(fleet: Fleet, nodes: list[Node]) -> bool:
     cubes = fleet.partitions(CUBE).values()
     settled = {host.name for cube in cubes if len(cube.hosts) >= HOSTS_PER_CUBE for host in cube.hosts}
     since = now() - _FILLING_FOR
-    return any(node.name not in settled and (node.creation_timestamp or since) > since for node in nodes)
+    unsettled = (node.metadata for node in nodes if node.metadata.name not in settled)
+    return any((node.creation_timestamp or since) > since for node in unsettled)
 
 
 def choose_queue(facts: Facts) -> str:
@@ -107,33 +95,36 @@ def choose_queue(facts: Facts) -> str:
 def check(job: Manifest, facts: Facts) -> Iterator[Finding]:
     """An error for what can never start, and a warning for what will have to wait."""
     fleet = facts.occupancy.fleet if facts.occupancy and not facts.filling else None
-    if fleet and _sub_blocks_suffice(job, fleet):
-        fleet = None
     # A namespace that does not exist has no labels to judge by; the server will say so.
     own = facts.namespace_object
     marks = own.metadata.labels if own and own.name else None
-    for reason in blockers(job, facts.namespace, facts.queues, fleet, marks):
+    reasons = blockers(job, facts.namespace, facts.queues, fleet, marks)
+    if not any(reason.permanent or reason.cause == "taint" for reason in reasons):
+        reasons += filter(None, [_competition(job, facts)])
+    for reason in reasons:
         yield Finding("error" if reason.permanent else "warning", reason.cause, reason.summary, reason.fix)
     if own and slice_groups(job) and (stranded := own.stranding):
         yield stranded
-    if facts.occupancy and _is_queued(job):
-        for request in (request_of(job, group) for group in slice_groups(job)):
-            room = find_room(facts.occupancy, request)
-            if not room.fits:
-                yield Finding("warning", room.verdict, room.summary, "The job will wait in the queue.")
-                break
+    if facts.slices is not None and (missing := pinned_slices(job) - {item.name for item in facts.slices}):
+        message = f"The job selects the hand-made Slice {listed(sorted(missing))}, which does not exist."
+        yield Finding(
+            "warning", "slice-failed", message, "Its pods wait until `tpuctl slices create` makes it."
+        )
 
 
-def _sub_blocks_suffice(job: Manifest, fleet: Fleet) -> bool:
-    """Sub-blocks are numbered, so a high number shows cubes whose nodes are all missing just now."""
-    numbers = (
-        name.rpartition("-")[2]
-        for host in fleet.hosts.values()
-        if (name := host.labels.get(labels.SUB_BLOCK_NAME))
-    )
-    chips = CUBE.chips * max((int(number) for number in numbers if number.isdecimal()), default=0)
-    requests = (request_of(job, group) for group in slice_groups(job))
-    return all(item.needed_per_block * item.topology.partition.chips <= chips for item in requests)
+def _competition(job: Manifest, facts: Facts) -> Reason | None:
+    """What `jobs why` would say of cubes and quota."""
+    occupancy, queue = facts.occupancy, facts.queues.behind(_queue_of(job))
+    if not (occupancy and queue and slice_groups(job)):
+        return None
+    reason = shortage(job, occupancy, facts.queues, queue) or quota_in_use(job, occupancy, queue)
+    if not reason:
+        return None
+    if reason.cause not in ("no-capacity", "quota"):
+        return reason._replace(fix=f"The job will wait in the queue. {reason.fix}")
+    ranked = dig(job, "metadata", "labels", labels.PRIORITY_CLASS)
+    unless = ", unless its priority lets it preempt" if ranked else ""
+    return reason._replace(fix=f"The job will wait in the queue{unless}.")
 
 
 def refusal(name: str, errors: list[Finding]) -> TpuctlError:
@@ -148,7 +139,7 @@ def refusal(name: str, errors: list[Finding]) -> TpuctlError:
 def avoid_hand_made_slices(job: Manifest, facts: Facts) -> list[str]:
     """Keep the job's pods off Slices that Kueue cannot see, and return their names."""
     held = [item for item in facts.slices or () if not item.made_by_kueue]
-    if not held or not _is_queued(job):
+    if not held or not _queue_of(job):
         return []
     names = sorted(item.name for item in held)
     for group in pod_groups(job):
@@ -170,7 +161,7 @@ def _unlabelled_exclusions(job: Manifest, held: list[Slice], fleet: Fleet) -> li
     hosts = (host for item in held for host in item.hosts(fleet))
     cubes = {host.labels.get(key) for host in hosts if labels.ACTIVE_SLICE not in host.labels} - {None}
     lost = {name for name, host in fleet.hosts.items() if host.labels.get(key) in cubes}
-    if lost and all(place(fleet, request_of(job, group), lost) for group in slice_groups(job)):
+    if lost and all(place(fleet, request, lost) for request in requests_of(job)):
         return [{"key": key, "operator": "NotIn", "values": sorted(map(str, cubes))}]
     return []
 
@@ -184,5 +175,5 @@ def _require(pod_spec: Manifest, expressions: list[Manifest]) -> None:
         term["matchExpressions"] = [*term.get("matchExpressions", ()), *expressions]
 
 
-def _is_queued(job: Manifest) -> bool:
-    return bool(dig(job, "metadata", "labels", labels.QUEUE_NAME))
+def _queue_of(job: Manifest) -> str:
+    return str(dig(job, "metadata", "labels", labels.QUEUE_NAME, default=""))

@@ -7,10 +7,10 @@ from tpuctl.cluster.occupancy import Occupancy
 from tpuctl.cluster.queues import ClusterQueue
 from tpuctl.cluster.workloads import Workload
 from tpuctl.jobs import kueue_text
-from tpuctl.jobs.admission import amount, blockers, chip_limit, chips_wanted
+from tpuctl.jobs.admission import blockers
 from tpuctl.jobs.facts import Facts
 from tpuctl.jobs.reasons import Cause, Reason, sentence
-from tpuctl.jobs.shortage import shortage
+from tpuctl.jobs.shortage import quota_in_use, shortage
 from tpuctl.reports import listed
 from tpuctl.tpu import labels
 
@@ -116,44 +116,15 @@ def _competition(facts: Facts, workload: Workload) -> Reason | None:
     said = kueue_text.interpret(workload.pending_text, job)
     if not (occupancy and queue and job.asks_for_slices):
         return said
-    short = shortage(job, workload, occupancy, queues, queue)
+    short = shortage(job.manifest, occupancy, queues, queue, workload)
     if short and short.cause != "no-capacity":
         return short
-    if quota := _quota_in_use(job, workload, occupancy, queue):
+    if quota := quota_in_use(job.manifest, occupancy, queue, workload):
         return quota
     if said and said.cause not in ("no-capacity", "never-fits", "taint"):
         return said
     partly_hidden = facts.unknown & {"other_namespaces", "flavors"}
     return short or (said if partly_hidden else _behind_another(facts, workload, occupancy, queue))
-
-
-def _quota_in_use(job: Job, workload: Workload, occupancy: Occupancy, queue: ClusterQueue) -> Reason | None:
-    limits = [chip_limit(queue, flavor) for flavor in queue.tpu_flavors]
-    if not limits or None in limits:
-        return None
-    users = {
-        other.metadata.uid: (other.owner.name if other.owner else other.name, chips)
-        for other in occupancy.workloads
-        if (admission := other.status.admission) and admission.cluster_queue == queue.name
-        if not other.finished and other.metadata.uid != workload.metadata.uid
-        if (
-            chips := sum(
-                int(amount(item.resource_usage.get(labels.TPU_RESOURCE, 0)))
-                for item in admission.pod_set_assignments
-            )
-        )
-    }
-    limit, wanted = int(sum(item or 0 for item in limits)), chips_wanted(job.manifest)
-    left = limit - sum(chips for _, chips in users.values())
-    if wanted <= left:
-        return None
-    names = dict.fromkeys(name for name, _ in sorted(users.values(), key=lambda user: -user[1]))
-    return Reason(
-        "quota",
-        f"The job needs {wanted:,} chips, and ClusterQueue {queue.name} has {max(left, 0):,} of its "
-        f"{limit:,} left; the rest is used by {listed(names, 3)}.",
-        "Wait for those to end, or have the queue's nominalQuota raised.",
-    )
 
 
 def _behind_another(

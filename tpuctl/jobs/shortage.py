@@ -1,16 +1,15 @@
-"""Whether the fleet has cubes for all of a job's pod sets, and what to do if not."""
+"""Whether there are cubes and quota for all of a job's pod sets, and what to do if not."""
 
-from collections.abc import Iterable
+from collections import Counter
 
 from msgspec.structs import replace
 
-from tpuctl.cluster.jobs import Job
-from tpuctl.cluster.occupancy import Occupancy
+from tpuctl.cluster.occupancy import Holder, Occupancy, holder_of
 from tpuctl.cluster.queues import ClusterQueue, Queues
 from tpuctl.cluster.room import Room, find_room
-from tpuctl.cluster.slices import SliceUse
 from tpuctl.cluster.workloads import Workload
-from tpuctl.jobs.admission import request_of, without_label
+from tpuctl.documents import Manifest
+from tpuctl.jobs.admission import amount, chip_limit, chips_wanted, requests_of, without_label
 from tpuctl.jobs.reasons import Reason
 from tpuctl.reports import listed
 from tpuctl.tpu import labels
@@ -19,42 +18,47 @@ from tpuctl.tpu.fleet import Fleet
 
 
 def shortage(
-    job: Job, workload: Workload, occupancy: Occupancy, queues: Queues, queue: ClusterQueue
+    job: Manifest, occupancy: Occupancy, queues: Queues, queue: ClusterQueue, workload: Workload | None = None
 ) -> Reason | None:
     """None if the job fits now in any of the queue's flavors, or if they may not be read."""
-    # Slices left from before an eviction are about to go.
-    others = _with(
-        occupancy, occupancy.fleet, (use for use in occupancy.slices if not _serves(use, workload))
-    )
+    if workload:  # Slices left from before an eviction are about to go.
+        mine = (workload.namespace, workload.name)
+        others = (use for use in occupancy.slices if mine not in use.slice.claimants[:1])
+        occupancy = occupancy.narrowed(occupancy.fleet, others)
     reasons = []
     for flavor in queues.flavors_of(queue) or ():
         topology = (queues.topologies or {}).get(flavor.spec.topology_name)
         levels = frozenset(level.node_label for level in topology.spec.levels) if topology else frozenset()
-        requests = [
-            request_of(job.manifest, group, flavor)._replace(levels=levels) for group in job.slice_groups
-        ]
-        if job.kind == "LeaderWorkerSet":  # each group is a Workload of its own
-            requests = [request._replace(replicas=1) for request in requests]
-        if not (reason := _judge(others, _merged(requests), workload)):
+        requests = [item._replace(levels=levels) for item in requests_of(job, flavor, whole=not workload)]
+        if not (reason := _judge(occupancy, requests, workload.pending_text if workload else "")):
             return None
         reasons.append(reason)
     return min(reasons, key=lambda reason: reason.cause != "no-capacity", default=None)
 
 
-def _serves(use: SliceUse, workload: Workload) -> bool:
-    return (workload.namespace, workload.name) in use.slice.claimants[:1]
-
-
-def _with(occupancy: Occupancy, fleet: Fleet, uses: Iterable[SliceUse]) -> Occupancy:
-    # The job's own Workload would be among them, so having none means that they are hidden.
-    return Occupancy(fleet, occupancy.workloads or None, (use.slice for use in uses))
-
-
-def _merged(requests: list[Request]) -> list[Request]:
-    """Like pod sets of one slice each are one request across blocks. The largest is placed first."""
-    if len(requests) > 1 and requests[0].replicas == 1 and all(item == requests[0] for item in requests):
-        return [requests[0]._replace(replicas=len(requests), across_blocks=True)]
-    return sorted(requests, key=lambda item: -item.needed_per_block * item.topology.partition.chips)
+def quota_in_use(
+    job: Manifest, occupancy: Occupancy, queue: ClusterQueue, workload: Workload | None = None
+) -> Reason | None:
+    """None if enough is left, or if that cannot be told."""
+    limits = [chip_limit(queue, flavor) for flavor in queue.tpu_flavors]
+    if not limits or None in limits or not occupancy.complete:
+        return None
+    users: Counter[Holder] = Counter()
+    for other in occupancy.workloads:
+        admission, own = other.status.admission, workload and other.metadata.uid == workload.metadata.uid
+        if admission and admission.cluster_queue == queue.name and not (other.finished or own):
+            for item in admission.pod_set_assignments:
+                users[holder_of(other)] += int(amount(item.resource_usage.get(labels.TPU_RESOURCE, 0)))
+    limit, wanted = int(sum(item or 0 for item in limits)), chips_wanted(job)
+    if wanted <= (left := limit - users.total()):
+        return None
+    names = (holder.name for holder, chips in users.most_common() if chips)
+    return Reason(
+        "quota",
+        f"The job needs {wanted:,} chips, and ClusterQueue {queue.name} has {max(left, 0):,} of its "
+        f"{limit:,} left; the rest is used by {listed(names, 3)}.",
+        "Wait for those to end, or have the queue's nominalQuota raised.",
+    )
 
 
 def _misfit(occupancy: Occupancy, requests: list[Request]) -> Room | None:
@@ -66,18 +70,18 @@ def _misfit(occupancy: Occupancy, requests: list[Request]) -> Room | None:
             return replace(room, summary=f"Beside the job's other slices, {room.summary}") if index else room
         taken = {host.name for replica in placed for partition in replica for host in partition.hosts}
         rest = Fleet(host for name, host in occupancy.fleet.hosts.items() if name not in taken)
-        occupancy = _with(occupancy, rest, occupancy.slices)
+        occupancy = occupancy.narrowed(rest)
     return None
 
 
-def _judge(occupancy: Occupancy, requests: list[Request], workload: Workload) -> Reason | None:
+def _judge(occupancy: Occupancy, requests: list[Request], kueue_says: str) -> Reason | None:
     if not (now := _misfit(occupancy, requests)):
         return None
     idle = Occupancy(occupancy.fleet, (), ())
     if never := _misfit(idle, requests):
         return _never(idle, requests, never)
     hand_made = {use.slice.name for use in occupancy.slices if use.use == "hand-made"}
-    if "Pending the preemption" in workload.pending_text:
+    if "Pending the preemption" in kueue_says:
         fix = "Wait: Kueue is preempting other jobs to make room."
     elif lone := [
         holder.name for holder in now.in_the_way if not holder.namespace and holder.name in hand_made
@@ -98,10 +102,11 @@ def _never(idle: Occupancy, requests: list[Request], room: Room) -> Reason:
         ):
             return Reason("taint", room.summary, "Have the taint removed, or tolerate it and submit again.")
     largest = max((block.free + len(block.unusable) for block in room.blocks), default=0)
-    fix = "Choose a smaller topology; `tpuctl capacity` shows the largest that fits."
+    less = "fewer replicas or a smaller topology" if room.replicas > 1 else "a smaller topology"
+    fix = f"Choose {less}; `tpuctl capacity` shows the largest that fits."
     if kinds and largest >= requests[0].needed_per_block:
         remedy = "Loosen the node selector" if "selector" in kinds else "Have the unusable cubes repaired"
-        fix = f"{remedy}, or choose a smaller topology; `tpuctl capacity` shows both."
+        fix = f"{remedy}, or choose {less}; `tpuctl capacity` shows both."
     return Reason("never-fits", room.summary, _way_round(idle, requests) or fix)
 
 

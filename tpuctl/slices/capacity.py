@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from tpuctl.cluster.nodes import TPU_NODES, Node, fleet_of, read_fleet
-from tpuctl.cluster.occupancy import Occupancy
+from tpuctl.cluster.occupancy import Occupancy, visible_workloads
 from tpuctl.cluster.queues import Flavor, KueueTopology
 from tpuctl.cluster.room import Room, find_room
 from tpuctl.cluster.slices import Slice
@@ -16,7 +16,7 @@ from tpuctl.kube.watch import Watcher
 from tpuctl.reports import listed
 from tpuctl.session import Session
 from tpuctl.slices.overview import Overview, overview_of
-from tpuctl.slices.visibility import follow_workloads, read_workloads
+from tpuctl.slices.visibility import follow_workloads
 from tpuctl.tpu import labels
 from tpuctl.tpu.fit import PLAIN_RULES, Request
 from tpuctl.tpu.fleet import Fleet
@@ -86,7 +86,7 @@ def _slicing_flavors(kube: Kube) -> list[tuple[Flavor, frozenset[str]]]:
 def read(session: Session) -> Reading:
     """Where other namespaces' Workloads are hidden, their Slices still show which nodes they hold."""
     kube = session.kube
-    flavors, workloads = start(_slicing_flavors, kube), start(read_workloads, session)
+    flavors, workloads = start(_slicing_flavors, kube), start(visible_workloads, kube, session.namespace)
     slices = start(kube.list_if_installed, resources.SLICE, into=Slice)
     fleet, (visible, complete) = read_fleet(kube), workloads.result()
     return Reading(Occupancy(fleet, visible, slices.result(), complete=complete), flavors.result())

@@ -63,8 +63,7 @@ def plan_slice(session: Session, wanted: NewSlice) -> SlicePlan:
     if wanted.block:
         block = find_block(whole, wanted.block)
         fleet = Fleet(host for host in whole.hosts.values() if host.labels.get(labels.BLOCK) == block)
-        slices = (use.slice for use in occupancy.slices)
-        occupancy = Occupancy(fleet, occupancy.workloads, slices, complete=occupancy.complete)
+        occupancy = occupancy.narrowed(fleet)
     given = [_named(occupancy.fleet, wanted.topology, text) for text in wanted.partitions]
     existing = next((use.slice for use in occupancy.slices if use.slice.name == wanted.name), None)
     if existing:

@@ -9,6 +9,7 @@ import msgspec
 
 from tpuctl.clock import Deadline
 from tpuctl.cluster.nodes import TPU_NODES, Node, fleet_of
+from tpuctl.cluster.occupancy import visible_workloads
 from tpuctl.cluster.slices import Slice, SliceUse, Use, join_slices
 from tpuctl.concurrency import start
 from tpuctl.errors import NotFound
@@ -16,7 +17,7 @@ from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.watch import Watcher
 from tpuctl.session import Session
-from tpuctl.slices.visibility import follow_workloads, read_workloads
+from tpuctl.slices.visibility import follow_workloads
 from tpuctl.tpu.fit import Request, obstacle
 from tpuctl.tpu.fleet import Fleet
 from tpuctl.tpu.topology import CHIPS_PER_CUBE, Topology, topology_or_none
@@ -107,7 +108,7 @@ def row_of(found: SliceUse) -> SliceRow:
 
 def read_uses(session: Session) -> list[SliceUse]:
     slices = start(session.kube.list, resources.SLICE, into=Slice)
-    workloads, complete = read_workloads(session)
+    workloads, complete = visible_workloads(session.kube, session.namespace)
     return join_slices(slices.result(), workloads, complete=complete)
 
 

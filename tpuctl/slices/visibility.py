@@ -1,21 +1,11 @@
-"""The Workloads that the caller may see. A researcher sees only those of their own namespace."""
+"""Following the Workloads that the caller may see. A researcher sees only those of their own namespace."""
 
-from tpuctl.cluster.occupancy import served_workloads
 from tpuctl.cluster.workloads import Workload
 from tpuctl.errors import ApiMissing, Forbidden
 from tpuctl.kube import resources
 from tpuctl.kube.records import Record
 from tpuctl.kube.watch import Mirror, Watcher
 from tpuctl.session import Session
-
-
-def read_workloads(session: Session) -> tuple[list[Workload], bool]:
-    """Those Workloads, and whether that is all of them."""
-    try:
-        everywhere = served_workloads(session.kube)
-    except Forbidden:
-        return session.kube.list_if_allowed(resources.WORKLOAD, session.namespace, into=Workload) or [], False
-    return everywhere or [], everywhere is not None
 
 
 def follow_workloads(session: Session, watcher: Watcher) -> tuple[Mirror[Workload], bool]:

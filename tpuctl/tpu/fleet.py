@@ -76,6 +76,14 @@ class Fleet:
     def block_name(self, block: str) -> str:
         return self._block_names.get(block) or block
 
+    def block_sizes(self) -> dict[str, int]:
+        """In cubes. Sub-blocks are numbered, so a high number shows cubes whose nodes are all missing."""
+        numbers: dict[str, list[int]] = {}
+        for cube in self.partitions(CUBE).values():
+            number = cube.hosts[0].labels.get(labels.SUB_BLOCK_NAME, "").rpartition("-")[2]
+            numbers.setdefault(cube.block, []).append(int(number) if number.isdecimal() else 0)
+        return {block: max(len(numbers[block]), *numbers[block]) for block in self.blocks if block in numbers}
+
     def partitions(self, shape: Topology) -> dict[str, Partition]:
         """By id, in the order of their sub-blocks. Only labels say which hosts belong together."""
         if shape not in self._partitions:

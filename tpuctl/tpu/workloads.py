@@ -146,3 +146,8 @@ def pod_templates(manifest: Manifest) -> list[PodGroup]:
     replicas = dig(manifest, "spec", "replicas")
     template = dig(manifest, *path, default={})
     return [PodGroup("main", path, template, replicas if isinstance(replicas, int) else 1, 1)]
+
+
+def pinned_slices(manifest: Manifest) -> set[str]:
+    """The hand-made Slices that a job's pods select."""
+    return {name for group in pod_groups(manifest) if (name := group.rules.pinned_value(labels.ACTIVE_SLICE))}
