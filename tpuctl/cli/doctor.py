@@ -1,11 +1,12 @@
 """`tpuctl doctor`: every prerequisite, in one run."""
 
 from collections import Counter
+from collections.abc import Iterable
 
 from tpuctl.cli import pool_options as options
 from tpuctl.cli.command import Invocation, Uses, command, group
 from tpuctl.cli.layout import finding_lines
-from tpuctl.reports import has_errors
+from tpuctl.reports import Finding, has_errors
 
 app = group()
 
@@ -28,13 +29,18 @@ def doctor(
     from tpuctl.provision.doctor import diagnose
 
     diagnosis = diagnose(run.session)
+    code = show_findings(run, diagnosis.findings)
+    if diagnosis.outage:
+        raise diagnosis.outage
+    return code
+
+
+def show_findings(run: Invocation, found: Iterable[Finding]) -> int:
     # The worst come last, where the eye lands when the output stops.
-    findings = sorted(diagnosis.findings, key=lambda finding: _ORDER.index(finding.severity))
+    findings = sorted(found, key=lambda finding: _ORDER.index(finding.severity))
     run.out.show(findings, lambda: finding_lines(findings, run.out.width))
     counts = Counter(finding.severity for finding in findings)
     run.out.info(
         f"Cluster {run.session.kube.target}: " + ", ".join(f"{n} {name}" for name, n in counts.items()) + "."
     )
-    if diagnosis.outage:
-        raise diagnosis.outage
     return 1 if has_errors(findings) else 0

@@ -9,12 +9,13 @@ from tpuctl.cli.command import Invocation, Uses, command, group
 from tpuctl.cli.layout import finding_lines
 from tpuctl.documents import read_documents
 from tpuctl.errors import UsageError
+from tpuctl.gpu import lint as gpu_lint
 from tpuctl.jobs import lint as job_lint
 from tpuctl.reports import Finding, counted, has_errors
 
 app = group()
 
-LINTERS = (job_lint.lint_document, class_lint.lint_document)
+LINTERS = (job_lint.lint_document, class_lint.lint_document, gpu_lint.lint_document)
 
 
 @command(

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import msgspec
 import typer
-from typer.core import TyperCommand
 
 from tpuctl.cli import completion
 from tpuctl.cli.command import Invocation, Uses, command, group
 from tpuctl.cli.layout import finding_lines
+from tpuctl.cli.trailing import WithCommand, Words
 from tpuctl.documents import Manifest
 from tpuctl.errors import TpuctlError, UsageError
 from tpuctl.jobs import names, request, script
@@ -23,21 +23,9 @@ if TYPE_CHECKING:
 
 app = group()
 
-_WORD = "--command-word"
 _OLD_POD_SET_LIMIT = 8
 # Every other option describes a job that a file would describe itself.
 _WITH_FILES = {"run", "files", "topology", "queue", "priority", "namespace", "wait", "dry_run", "skip_checks"}
-
-
-class _WithCommand(TyperCommand):
-    """Keeps what follows `--` apart from NAME, which the parser alone would not."""
-
-    def parse_args(self, ctx: Any, args: list[str]) -> Any:
-        split = args.index("--") if "--" in args else len(args)
-        return super().parse_args(ctx, [*(f"{_WORD}={word}" for word in args[split + 1 :]), *args[:split]])
-
-    def collect_usage_pieces(self, ctx: Any) -> list[str]:
-        return ["[OPTIONS] [NAME] [-- COMMAND...]"]
 
 
 def _option(flags: str, metavar: str | None, text: str, **options: Any) -> Any:
@@ -52,7 +40,7 @@ Texts = list[str] | None
     app,
     "submit",
     uses=Uses.CLUSTER | Uses.NAMESPACE,
-    cls=_WithCommand,
+    cls=WithCommand,
     example="tpuctl submit --topology 4x8x8 --wait\n"
     "tpuctl submit train --topology 4x4x8 --replicas 2 --image IMAGE -- python train.py\n"
     "tpuctl submit -f static-job.yaml --topology 4x4x8",
@@ -62,7 +50,7 @@ def submit(
     name: Annotated[
         Text, typer.Argument(metavar="NAME", help="The job's name; generated if left out.")
     ] = None,
-    words: Annotated[Texts, typer.Option(_WORD, hidden=True)] = None,
+    words: Words = None,
     topology: Annotated[
         Text,
         _option(

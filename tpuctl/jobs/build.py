@@ -152,7 +152,7 @@ def _container(request: JobRequest, coordinator: str) -> Manifest:
     limits = {labels.TPU_RESOURCE: CHIPS_PER_HOST // request.containers} | _given(memory=request.memory)
     return _given(
         image=request.image,
-        command=[_literal(word) for word in command],
+        command=[literal(word) for word in command],
         env=[{"name": name, **source} for name, source in variables.items()],
         envFrom=[{"secretRef": {"name": name}} for name in request.whole_secrets],
         # A CPU limit would only throttle a pod that has its node to itself.
@@ -174,10 +174,10 @@ def _multislice_variables(request: JobRequest, coordinator: str) -> dict[str, Ma
 def _variable(value: str | SecretRef) -> Manifest:
     if isinstance(value, SecretRef):
         return {"valueFrom": {"secretKeyRef": {"name": value.secret, "key": value.key}}}
-    return {"value": _literal(value)}
+    return {"value": literal(value)}
 
 
-def _literal(text: str) -> str:
+def literal(text: str) -> str:
     """Escape what the kubelet would rewrite: it expands `$(NAME)` and reduces `$$` to `$`."""
     return re.sub(r"\$(?=[$(])", "$$", text)
 

@@ -5,17 +5,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from tpuctl.classes import spec as specs
-from tpuctl.clock import Deadline
 from tpuctl.documents import Manifest, dig
 from tpuctl.errors import AlreadyExists, UsageError
 from tpuctl.kube import resources
 from tpuctl.kube.resources import COMPUTE_CLASS
-from tpuctl.kube.watch import Watcher
-from tpuctl.sandbox.cluster.definitions import definition
+from tpuctl.sandbox.cluster.definitions import definition, establish
 from tpuctl.sandbox.cluster.objects import (
     Obj,
     drop_condition,
-    holds,
     labels_of,
     name_of,
     set_condition,
@@ -47,13 +44,7 @@ def add_compute_classes(cluster: "Cluster") -> None:
 
 def _install(store: Store) -> None:
     """A CRD or a class that is there already stays as it is."""
-    with suppress(AlreadyExists):
-        store.create(resources.CRD.kind, definition(COMPUTE_CLASS, "cc", "ccs"))
-    with Watcher(store.kube) as watcher:
-        crds = watcher.follow(resources.CRD, into=Manifest, fields=f"metadata.name={COMPUTE_CLASS.qualified}")
-        for _ in watcher.changes(Deadline(30)):
-            if any(holds(crd, "Established") for crd in crds.items):
-                break
+    establish(store, definition(COMPUTE_CLASS, "cc", "ccs"))
     for name, rule in zip(specs.BUILT_IN, _BUILT_IN_RULES, strict=True):
         spec = {
             "autopilot": {"enabled": True},

@@ -1,8 +1,15 @@
 """CustomResourceDefinitions that accept any content."""
 
+from contextlib import suppress
+
+from tpuctl.clock import Deadline
+from tpuctl.documents import Manifest
+from tpuctl.errors import AlreadyExists
 from tpuctl.kube import resources
 from tpuctl.kube.resources import Resource
-from tpuctl.sandbox.cluster.objects import Obj
+from tpuctl.kube.watch import Watcher
+from tpuctl.sandbox.cluster.objects import Obj, holds, name_of
+from tpuctl.sandbox.cluster.store import Store
 
 
 def definition(resource: Resource, *short_names: str, columns: dict[str, str] | None = None) -> Obj:
@@ -26,6 +33,17 @@ def definition(resource: Resource, *short_names: str, columns: dict[str, str] | 
         "versions": [version],
     }
     return resources.CRD.manifest(resource.qualified, spec=spec)
+
+
+def establish(store: Store, crd: Obj) -> None:
+    """Returns once the kind is served. A definition that is there already stays as it is."""
+    with suppress(AlreadyExists):
+        store.create(resources.CRD.kind, crd)
+    with Watcher(store.kube) as watcher:
+        crds = watcher.follow(resources.CRD, into=Manifest, fields=f"metadata.name={name_of(crd)}")
+        for _ in watcher.changes(Deadline(30)):
+            if any(holds(each, "Established") for each in crds.items):
+                break
 
 
 def slice_definition() -> Obj:

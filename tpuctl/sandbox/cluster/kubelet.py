@@ -1,6 +1,7 @@
 """The kubelet of every sandbox node: it starts, restarts and ends pods, but runs nothing."""
 
 import time
+from collections.abc import Callable
 
 from tpuctl.documents import dig
 from tpuctl.sandbox.cluster.addons import Addons, addon_of
@@ -31,6 +32,7 @@ class Kubelet:
         self._every_node = every_node
         self._runs: dict[str, dict[str, list[Run]]] = {}
         self._reported: dict[str, object] = {}
+        self.on_run: list[Callable[[Obj, Obj, Run], None]] = []
 
     def runs(self, pod: Obj, container: str) -> list[Run]:
         return self._runs.get(uid_of(pod), {}).get(container, [])
@@ -75,6 +77,8 @@ class Kubelet:
             run = plan_run(pod, container, len(history), self._addons.launch(pod))
             if history and run.error and run.error == history[-1].error and len(history) > 2:
                 return  # a crash loop rests until what it read changes
+            for call in self.on_run:
+                call(pod, container, run)
             runs[container["name"]] = history = [*history, run]
         last = history[-1]
         if not last.is_over:

@@ -105,8 +105,13 @@ def _schedule(store: Store, pod: Obj, nodes: list[Obj], used: dict[str, Amounts]
             store.bind(pod, name_of(node))
             return
         obstacles[obstacle] += 1
+    report_unschedulable(store, pod, obstacles)
+
+
+def report_unschedulable(store: Store, pod: Obj, obstacles: Counter[str]) -> None:
+    """`obstacles` counts every node once."""
     reasons = ", ".join(sorted(f"{count} {text}" for text, count in obstacles.items()))
-    message = f"0/{len(nodes)} nodes are available: {reasons}."
+    message = f"0/{obstacles.total()} nodes are available: {reasons}."
     if condition(pod, "PodScheduled").get("message") != message:
         with store.edit(pod) as draft:
             set_condition(draft, "PodScheduled", False, "Unschedulable", message)

@@ -4,7 +4,7 @@ import math
 import shlex
 import time
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tpuctl.sandbox.cluster.objects import Obj, labels_of
 from tpuctl.tpu import labels
@@ -22,6 +22,7 @@ class Run:
     exit_code: int
     opening_lines: int = 0
     error: str = ""
+    said: list[str] = field(default_factory=list)
 
     @property
     def is_over(self) -> bool:
@@ -34,6 +35,8 @@ class Run:
     def lines(self) -> Iterator[tuple[float, str]]:
         """Every line with its time, future ones too; endless for a run that never ends."""
         yield self.started, f"{_NOTICE} {self.command}"
+        for text in self.said:
+            yield self.started, text
         for number in range(1, self.opening_lines + 1):
             yield self.started, f"[sandbox] line {number}"
         step = 1
