@@ -20,6 +20,8 @@ MAX_DEPTH = 100
 MAX_VALUES = 200_000
 MAX_ALIAS_VALUES = 100_000
 
+_MAX_DIRECTIVES = 100
+_TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _TAG = "tag:yaml.org,2002:"
 _ENDS = (yaml.MappingEndEvent, yaml.SequenceEndEvent)
 _USUAL_CAUSES = (
@@ -57,7 +59,11 @@ class _Loader(yaml.CSafeLoader):
         # YAML 1.1 reads 12:30 as a number in base 60; Kubernetes reads it as text.
         if ":" in node.value:
             return node.value
-        return yaml.CSafeLoader.yaml_constructors[node.tag](self, node)
+        number = yaml.CSafeLoader.yaml_constructors[node.tag](self, node)
+        if not abs(number) <= sys.float_info.max:
+            problem = "a number that JSON cannot hold needs quotes"
+            raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
+        return number
 
     def refuse_tag(self, node: yaml.Node) -> None:
         # The library would quote the tag, which may be an unquoted password.
@@ -66,8 +72,10 @@ class _Loader(yaml.CSafeLoader):
 
 
 _Loader.add_constructor(None, _Loader.refuse_tag)
+for _name in ("set", "omap", "pairs"):
+    _Loader.add_constructor(_TAG + _name, _Loader.refuse_tag)
 for _name in ("timestamp", "value", "binary"):
-    _Loader.add_constructor(_TAG + _name, lambda _, node: node.value)
+    _Loader.add_constructor(_TAG + _name, _Loader.construct_scalar)
 for _name in ("int", "float"):
     _Loader.add_constructor(_TAG + _name, _Loader.construct_number)
 # Kubernetes reads a file mode such as 0o644 as a number.
@@ -184,7 +192,9 @@ def parse_documents(content: bytes | str, source: str) -> list[Document]:
             documents += _documents_in(source, _without_nulls(loader.construct_document(node)), node)
     except yaml.MarkedYAMLError as error:
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise UsageError(f"{source}{line}: {error.problem}.", fix=_yaml_fix(content, error)) from error
+        # Looking ahead, the parser can meet a limit of its own first.
+        problem = _TOO_DEEP if "maximum nesting" in str(error.problem) else error.problem
+        raise UsageError(f"{source}{line}: {problem}.", fix=_yaml_fix(content, error)) from error
     except (yaml.YAMLError, ValueError, LookupError, TypeError) as error:
         cause = str(error).partition("\n")[0]
         raise UsageError(f"{source} is not readable YAML: {cause}.", fix="Save it as UTF-8 text.") from error
@@ -223,6 +233,10 @@ def _without_nulls(value: Any) -> Any:
 
 def _check_limits(content: bytes | str) -> None:
     """Measure the event stream before building anything: the limits guard against a runaway build."""
+    # The parser compares each directive with all before it. The zeros are for UTF-16.
+    raw = content if isinstance(content, bytes) else content.encode(errors="replace")
+    if len(re.findall(rb"[\r\n]\0?%\0?T\0?A\0?G", raw)) > _MAX_DIRECTIVES:
+        raise yaml.MarkedYAMLError(problem=f"more than the limit of {_MAX_DIRECTIVES} %TAG directives")
     anchored: dict[str | None, tuple[int, int]] = {}
     stack: list[list[Any]] = [[None, 0, 0]]  # per open collection: anchor, values, depth
     written = expanded = 0
@@ -254,7 +268,7 @@ def _check_limits(content: bytes | str) -> None:
         stack[-1][1] += values
         stack[-1][2] = max(stack[-1][2], depth)
         if len(stack) - 1 + depth > MAX_DEPTH:
-            raise _past_limit(f"nested deeper than the limit of {MAX_DEPTH} levels", event)
+            raise _past_limit(_TOO_DEEP, event)
         if expanded > MAX_ALIAS_VALUES:
             raise _past_limit(f"aliases expand past the limit of {MAX_ALIAS_VALUES:,} values", event)
 

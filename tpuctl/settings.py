@@ -99,8 +99,8 @@ def _validate(given: dict[str, Any], origin: str) -> None:
 
 
 def _read_file() -> tuple[str, dict[str, Any]]:
-    user_folder = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "tpuctl"
-    usual = (str(path) for path in (Path(FILE_NAME), user_folder / FILE_NAME) if path.exists())
+    user_folder = Path(os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")) / "tpuctl"
+    usual = (str(path) for path in (Path(FILE_NAME), user_folder / FILE_NAME) if os.path.exists(path))
     path = os.environ.get("TPUCTL_CONFIG") or next(usual, None)
     documents = read_documents(path) if path else []
     if not path or not documents:

@@ -6,6 +6,7 @@ import socket
 import ssl
 import time
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any
 
 import tenacity
@@ -17,7 +18,7 @@ from urllib3.connection import HTTPConnection
 from tpuctl import __version__
 from tpuctl.clock import Deadline
 from tpuctl.concurrency import start
-from tpuctl.errors import TimedOut, TpuctlError, Unreachable
+from tpuctl.errors import TimedOut, TpuctlError, Unreachable, UsageError
 
 __all__ = ["BROKEN_STREAM", "Http", "Response"]
 
@@ -60,6 +61,7 @@ class Http:
         deadline: Deadline | None = None,
         debug: Callable[[str], None] | None = None,
     ) -> None:
+        _parse_url(base_url, f"The address of {service}")
         self.base_url = base_url.rstrip("/")
         self._service = service
         self._deadline = deadline or Deadline()
@@ -158,6 +160,14 @@ class Http:
         return Unreachable(f"Cannot reach {where}.", fix="Check the network, then try again.", detail=cause)
 
 
+def _parse_url(text: str, what: str) -> urllib3.util.Url:
+    with suppress(exceptions.LocationParseError):
+        if (url := urllib3.util.parse_url(text)).host:
+            return url
+    # It is not quoted, since it may hold a password.
+    raise UsageError(f"{what} is not a valid URL.", fix="Write it like https://HOST:PORT.")
+
+
 def _is_bad_certificate(error: BaseException) -> bool:
     return any(isinstance(cause, ssl.SSLCertVerificationError) for cause in error.args)
 
@@ -179,8 +189,8 @@ def _proxy_from_environment(url: str) -> str | None:
 
 
 def _proxy_pool(proxy: str, options: dict[str, Any]) -> urllib3.PoolManager:
-    url = urllib3.util.parse_url(proxy if "://" in proxy else f"http://{proxy}")
+    url = _parse_url(proxy if "://" in proxy else f"http://{proxy}", "The address of the proxy")
     if url.scheme not in ("http", "https"):
-        raise Unreachable(f"A {url.scheme} proxy is not supported.", fix="Use an HTTP proxy.")
+        raise UsageError(f"A {url.scheme} proxy is not supported.", fix="Use an HTTP proxy.")
     headers = urllib3.make_headers(proxy_basic_auth=url.auth)
     return urllib3.ProxyManager(url.url, proxy_headers=headers, **options)

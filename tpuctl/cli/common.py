@@ -3,6 +3,7 @@
 from enum import Flag, StrEnum, auto
 from typing import Any
 
+from typer._click.exceptions import NoSuchOption
 from typer.core import TyperGroup
 
 
@@ -58,7 +59,11 @@ class Group(TyperGroup):
         options, rest = args[:end], args[end:]
         if rest and not rest[0].startswith("-"):
             rest[1:1] = options
-        return super().parse_args(ctx, rest)
+        try:
+            return super().parse_args(ctx, rest)
+        except NoSuchOption as error:
+            error.message += ". A command's own option goes after the command."
+            raise
 
 
 def _option_length(word: str) -> int:

@@ -6,6 +6,7 @@ from importlib import import_module
 from typing import Annotated, Any
 
 import typer
+from typer import _completion_classes
 from typer._click.exceptions import ClickException
 from typer.core import TyperCommand
 
@@ -33,6 +34,9 @@ COMMANDS = {
     "demo": "Watch the main job, narrated, on a throwaway sandbox.",
     "sandbox": "Rehearse against a local stand-in for GKE.",
 }
+
+# Our help is plain text. Rendering it as markup would import Rich on each Tab, and wrap long lines.
+_completion_classes._sanitize_help_text = lambda text: text
 
 
 def load_command(name: str) -> Any:

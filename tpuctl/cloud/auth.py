@@ -61,12 +61,14 @@ def find_source() -> Source:
         return Source("access-token", partial(_literal, token))
     if path := os.environ.get("CLOUDSDK_AUTH_ACCESS_TOKEN_FILE"):
         return Source("access-token", partial(_from_token_file, path))
-    folder = Path(os.environ.get("CLOUDSDK_CONFIG") or Path.home() / ".config" / "gcloud")
+    folder = Path(os.environ.get("CLOUDSDK_CONFIG") or os.path.expanduser("~/.config/gcloud"))
     saved = folder / "application_default_credentials.json"
-    if path := os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or (str(saved) if saved.exists() else None):
+    if path := os.environ.get("GOOGLE_APPLICATION_CREDENTIALS") or (
+        str(saved) if os.path.exists(saved) else None
+    ):
         return Source("application-default", partial(_from_credentials_file, path))
     # gcloud makes this folder on the first login, and takes over a second to say that there was none.
-    if (folder / "legacy_credentials").exists() and shutil.which("gcloud"):
+    if os.path.exists(folder / "legacy_credentials") and shutil.which("gcloud"):
         return Source("gcloud", _from_gcloud)
     if host := _metadata_host():
         return Source("machine", partial(_from_metadata_server, host))

@@ -200,9 +200,9 @@ class Kube:
         if token := self._token(refresh=refresh):
             headers["Authorization"] = f"Bearer {token}"
         if self.context.user.as_user:
-            headers["Impersonate-User"] = self.context.user.as_user
+            headers["Impersonate-User"] = _as_utf8(self.context.user.as_user)
         for group in self.context.user.as_groups:
-            headers.add("Impersonate-Group", group)
+            headers.add("Impersonate-Group", _as_utf8(group))
         return headers
 
     def _send(
@@ -297,6 +297,11 @@ class Stream:
         """End the stream from another thread."""
         with suppress(ValueError, RuntimeError, OSError):  # it has ended already
             self._response.shutdown()
+
+
+def _as_utf8(text: str) -> str:
+    """Headers are sent as Latin-1, and the server reads them as UTF-8."""
+    return text.encode().decode("latin-1")
 
 
 def _write_query(dry_run: bool, manager: str = FIELD_MANAGER) -> dict[str, str | None]:

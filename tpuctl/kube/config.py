@@ -7,7 +7,7 @@ lets a credential plugin hang or fail in silence. A test holds this reader to th
 import os
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 import msgspec
 
@@ -15,6 +15,7 @@ from tpuctl.documents import read_documents
 from tpuctl.errors import Unauthenticated, UsageError
 
 _SERVICE_ACCOUNT = Path("/var/run/secrets/kubernetes.io/serviceaccount")
+_HeaderText = Annotated[str, msgspec.Meta(pattern=r"\A[^\x00-\x1f\x7f-\x9f]*\Z")]
 _PATH_KEYS = ("certificate-authority", "client-certificate", "client-key", "tokenFile")
 
 
@@ -44,8 +45,8 @@ class User(msgspec.Struct, rename="kebab", frozen=True):
     client_key_data: bytes | None = None
     exec: Plugin | None = None
     auth_provider: dict[str, Any] | None = None
-    as_user: str | None = msgspec.field(default=None, name="as")
-    as_groups: tuple[str, ...] = ()
+    as_user: _HeaderText | None = msgspec.field(default=None, name="as")
+    as_groups: tuple[_HeaderText, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -79,12 +80,12 @@ class Kubeconfig:
 
 def kubeconfig_paths(explicit: str | None) -> list[Path]:
     listed = [explicit] if explicit else os.environ.get("KUBECONFIG", "").split(os.pathsep)
-    return [Path(path).expanduser() for path in listed if path] or [Path.home() / ".kube" / "config"]
+    return [Path(os.path.expanduser(path)) for path in list(filter(None, listed)) or ["~/.kube/config"]]
 
 
 def load_kubeconfig(explicit: str | None = None) -> Kubeconfig:
     """Merge the files, the first to define a name winning. With no file, a pod's own account is used."""
-    paths = [path for path in kubeconfig_paths(explicit) if explicit or path.exists()]
+    paths = [path for path in kubeconfig_paths(explicit) if explicit or os.path.exists(path)]
     if not paths and not os.environ.get("KUBECONFIG") and (own := _in_cluster()):
         return Kubeconfig({own.name: own}, own)
     entries: dict[str, dict[str, Any]] = {"cluster": {}, "user": {}, "context": {}}
