@@ -1,5 +1,9 @@
 """One cluster of four cubes, emptied step by step."""
 
+import os
+import pty
+from contextlib import suppress
+
 import pytest
 import urllib3
 
@@ -77,6 +81,26 @@ def test_other_peoples_work_keeps_its_pools(cluster):
     assert kept == ["kept for JobSet default/theirs", "kept for Slice manual"]
     assert names(cluster, resources.JOBSET) == {"theirs", "borrowed", "waiting"}
     assert len(pools(cluster)) == 3
+
+
+def test_a_slice_made_while_the_plan_waits_for_consent_is_not_part_of_it(cluster):
+    terminal, side = pty.openpty()
+    with cluster.popen("cleanup", "--end-foreign-work", "-o", "json", stdin=side, stderr=side) as process:
+        shown = b""
+        while b"[y/N]" not in shown:
+            shown += os.read(terminal, 65536)
+        manual = cluster.kube.get(resources.SLICE, "manual", into=dict)
+        cluster.kube.delete(resources.SLICE, "manual")
+        eventually(lambda: "manual" not in names(cluster, resources.SLICE))
+        cluster.kube.create(resources.SLICE.manifest("manual", spec=manual["spec"]))
+        os.write(terminal, b"y\n")
+        os.close(side)
+        with suppress(OSError):  # reading ends with an error once the process has closed its side
+            while os.read(terminal, 65536):
+                pass
+        assert process.wait() == 1
+    os.close(terminal)
+    assert ("manual" in names(cluster, resources.SLICE), len(pools(cluster))) == (True, 2)
 
 
 def test_ending_foreign_work_still_leaves_foreign_pools_and_their_jobs(cluster):

@@ -91,6 +91,8 @@ def test_helms_kueue_gets_the_gate_where_its_other_gates_are(sandbox_factory):
     sandbox.fault("gke-cluster", version="1.35.2-gke.1842000")
     install_by_hand(sandbox, "v0.18.2", by_helm)
     create_by_hand(sandbox, [resources.CLUSTER_QUEUE.manifest("cq", spec={"namespaceSelector": {}})])
+    hook = (resources.MUTATING_WEBHOOKS, "slice-controller-mutating-webhook-configuration")
+    sandbox.kube.delete(*hook)
     taken = sandbox.run("setup", "--yes", "--no-pools")
     assert (taken.code, "--cluster-queue" in taken.err) == (2, True)
     upgrade = sandbox.run(
@@ -101,5 +103,6 @@ def test_helms_kueue_gets_the_gate_where_its_other_gates_are(sandbox_factory):
     change(sandbox, "setup", "--no-pools", "--adopt", "--cluster-queue=tpu")
     assert manager(get(sandbox, *KUEUE))["args"][-1] == f"--feature-gates=MultiKueue=false,{REUSE_GATE}=true"
     assert "featureGates" not in kueue_config(sandbox)
+    assert "tpuctl.dev/managed" not in get(sandbox, *hook)["metadata"]["labels"]
     assert len(get(sandbox, resources.TOPOLOGY, "superslice-topology")["spec"]["levels"]) == 3
     assert written(change(sandbox, "setup", "--no-pools", "--adopt")) == set()

@@ -108,6 +108,12 @@ class _Planner:
         if live and replaces and manifest["kind"] not in ("ConfigMap", "Namespace", "Secret"):
             wanted = labelled(manifest, part) if is_ours(live) else manifest
             return Step(part, "configured", wanted, live, f"as in {self.version}")
+        completes_foreign = (
+            self.live and not is_ours(self.live) and not key_of(manifest)[2].startswith("tpuctl-")
+        )
+        if completes_foreign and not live:
+            # Unlabelled, or `cleanup --all` would pull it from under someone else's controller.
+            return Step(part, "created", manifest)
         return plan_object(self.session.kube, part, manifest, live, adopt=self.choices.adopt)
 
     def _tuned_steps(self, config_by_name: Manifest | None) -> list[Step]:

@@ -115,11 +115,18 @@ def _verdict(addons: Addons, addon: str, verb: str, request: Obj) -> Obj:
 
 
 async def _convert(request: web.Request) -> web.Response:
-    """Only the version changes: fields that were renamed between versions are lost."""
     body = await request.json()
     version = {"apiVersion": body["request"]["desiredAPIVersion"]}
-    objects = [obj | version for obj in body["request"]["objects"]]
+    objects = [_upgraded(obj | version) for obj in body["request"]["objects"]]
     return _answer(body, {"convertedObjects": objects, "result": {"status": "Success"}})
+
+
+def _upgraded(obj: Obj) -> Obj:
+    """Of the fields renamed in v1beta2, only the one that the guide's queue uses is carried over."""
+    if obj["apiVersion"].endswith("/v1beta2") and dig(obj, "spec", "admissionChecks"):
+        checks = [{"name": name} for name in obj["spec"].pop("admissionChecks")]
+        obj["spec"]["admissionChecksStrategy"] = {"admissionChecks": checks}
+    return obj
 
 
 async def _discovery(request: web.Request) -> web.Response:
