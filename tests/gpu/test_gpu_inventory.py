@@ -1,0 +1,196 @@
+"""Commands that only read objects, on a cluster staged by hand."""
+
+import json
+
+import pytest
+import yaml
+
+from benchmarks import gpu_fleet
+from tests.gpu.gpu_objects import (
+    GIB,
+    HAMI,
+    K,
+    agents,
+    asking,
+    card_id,
+    device,
+    device_crd,
+    node,
+    placed,
+    pod,
+    share,
+)
+from tpuctl.kube import resources
+
+UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/3 nodes"}
+NATIVE = {"amounts": {"nvidia.com/gpu": "1"}, "schedulerName": "default-scheduler"}
+ON_A = {"nodeSelector": {"name": "a"}}
+WAITING = {
+    "invalid-request": pod("x", {K + "gpu-core": "50"}),
+    "wrong-scheduler": pod("x", schedulerName="default-scheduler"),
+    "never-fits": pod("x", {K + "gpu-memory": "30Gi"}),
+    # Node a has 18Gi free in all, but not on one card.
+    "no-capacity": pod("x", {K + "gpu-memory": "15Gi"}, **ON_A),
+    "hami-node-label": pod("x", labels=HAMI),
+    "taint": pod("x", tolerations=[], nodeSelector={"name": "b"}),
+    "no-matching-node": pod("x", nodeSelector={"name": "z"}),
+    "unknown": pod("x", asking(10), **ON_A),
+}
+
+
+@pytest.fixture(scope="module")
+def cluster(apiserver, reference):
+    older = {"minor": 1, "uuid": "GPU-gone", "resources": {K + "gpu-memory": 20 * GIB, K + "gpu-core": 60}}
+    apiserver.load(
+        [
+            yaml.safe_load((reference / "upstream/crd-koordinator-device.yaml").read_text()),
+            node("a", HAMI | {"name": "a"}),
+            node("b", {"name": "b"}, taints=[{"key": "nvidia.com/gpu", "effect": "NoSchedule"}]),
+            device("a"),
+            device("b", unhealthy=[0]),
+            device("cpu") | {"spec": {}},
+            *agents("a"),
+            *agents("b", gates="Accelerators=true"),
+            placed("ls", "a", [share("a", 0, 50)], labels=HAMI | {K + "qosClass": "LS"}),
+            placed("be", "a", [share("a", 0, 25)], labels={K + "qosClass": "BE"}),
+            placed("half", "a", [share("a", 1, 50)]),
+            placed("done", "a", [share("a", 1, 50)], phase="Succeeded"),
+            placed("gateless", "b", [share("b", 1, 50)], labels=HAMI),
+            placed("older", "b", [older, {"minor": 5}]),
+            placed("garbled", "b", "{"),
+            placed("native", "b", None, **NATIVE),
+            placed("default-bound", "a", None, schedulerName="default-scheduler"),
+            placed("no-gpu", "a", None, amounts={}),
+            *(
+                each
+                | {"metadata": each["metadata"] | {"name": cause}, "status": {"conditions": [UNSCHEDULABLE]}}
+                for cause, each in WAITING.items()
+            ),
+        ]
+    )
+    return apiserver
+
+
+def test_list_keeps_the_books_of_each_card(cluster):
+    done = cluster.run("gpu", "list", "-o", "json", check=True)
+    keys = ("node", "minor", "health", "core_allocated", "memory_allocated_bytes", "memory_free_bytes")
+    assert [tuple(card[key] for key in keys) for card in done.json] == [
+        ("a", 0, "healthy", 75, 18 * GIB, 6 * GIB),
+        ("a", 1, "healthy", 50, 12 * GIB, 12 * GIB),
+        ("b", 0, "unhealthy", 0, 0, 0),
+        ("b", 1, "healthy", 110, 32 * GIB, 0),
+        ("b", 5, "missing", 0, 0, 0),
+    ]
+    assert done.json[0]["uuid"] == card_id("a", 0)
+    assert [card["mixed_qos"] for card in done.json] == [True, False, False, False, False]
+    assert [card["overcommitted"] for card in done.json] == [False, False, False, True, False]
+    assert done.json[3]["unbooked_pods"] == ["default/native"]
+    limits = {each["name"]: each["limit"] for card in done.json for each in card["holders"]}
+    assert (limits["ls"], limits["be"], limits["gateless"]) == ("enforced", "counted", "counted")
+    assert "default/garbled" in done.err
+    row = cluster.run("gpu", "list", "--node", "a", check=True).out.splitlines()[1]
+    assert " ".join(row.split()).startswith(
+        "a 0 75% 18Gi/24Gi 25% 6Gi LS+BE default/be (counted), default/ls"
+    )
+
+
+def test_env(cluster):
+    assert cluster.run("gpu", "env", "ls", check=True).out.splitlines() == [
+        "NVIDIA_VISIBLE_DEVICES=0",
+        "CUDA_DEVICE_MEMORY_LIMIT=12884901888",
+        "CUDA_DEVICE_SM_LIMIT=50",
+        "LD_PRELOAD=/usr/local/vgpu/libvgpu.so",
+    ]
+    assert cluster.run("gpu", "env", "older", "--form", "cuda", "--mps", "-o", "json").json == {
+        "CUDA_VISIBLE_DEVICES": "GPU-gone,5",
+        "CUDA_MEM_LIMIT": "20480M",
+        "CUDA_MPS_PIPE_DIRECTORY": "/tmp/nvidia-mps",
+        "CUDA_MPS_LOG_DIRECTORY": "/var/log/nvidia-mps",
+    }
+    assert [cluster.run("gpu", "env", name).code for name in ("garbled", "no-gpu", "absent")] == [1, 1, 3]
+
+
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        *((cause, cause) for cause in WAITING),
+        ("garbled", "bad-allocation"),
+        ("older", "card-changed"),
+        ("native", "device-plugin"),
+        ("default-bound", "wrong-scheduler"),
+        ("no-gpu", "no-request"),
+        ("gateless", "gate-off"),
+    ],
+)
+def test_why(cluster, name, cause):
+    found = cluster.run("gpu", "why", name, "-o", "json", check=True).json
+    assert found["cause"] == cause
+    assert found["fix"]
+
+
+def test_every_form_of_submission_is_valid_and_lints_clean(cluster):
+    forms = (["--tier", "online"], ["--tier", "tuning"], ["--advisory", "--memory", "4Gi"], ["--mps"])
+    texts = [
+        cluster.run("gpu", "submit", "--image", "cuda", "--dry-run", "-n", "default", *f).out for f in forms
+    ]
+    for text in texts:
+        assert cluster.kube.create(yaml.safe_load(text), dry_run=True)["metadata"]["uid"]
+    assert cluster.run("lint", "-", "-o", "json", stdin="---\n".join(texts), check=True).json == []
+
+
+def test_submit_refuses_a_node_that_would_not_enforce(small_server):
+    band = resources.PRIORITY_CLASS.manifest("koord-batch", value=5000)
+    hosts = [node("a"), node("b"), device("a"), device("b"), *agents("a"), *agents("b", "Accelerators=true")]
+    server = small_server([device_crd(), band, *hosts])
+    refused = server.run("gpu", "submit", "--image", "cuda")
+    assert (refused.code, "GPUEnvInject is off on b" in refused.err) == (1, True)
+    assert not server.kube.list(resources.JOB, into=dict)
+    assert (
+        server.run("gpu", "submit", "--image", "cuda", "--advisory", "-o", "json").json["limit"] == "counted"
+    )
+
+
+def _component(resource, app, args):
+    template = {
+        "metadata": {"labels": {"koord-app": app}},
+        "spec": {"containers": [{"name": app, "image": f"{app}:v1.8.0", "args": args}]},
+    }
+    release = {"meta.helm.sh/release-name": "koord", "meta.helm.sh/release-namespace": "ops"}
+    return resource.manifest(
+        app, "default", labels={"koord-app": app}, annotations=release, spec={"template": template}
+    )
+
+
+def test_setup_leaves_a_helm_install_to_helm(small_server):
+    gke = node("a", {"cloud.google.com/gke-os-distribution": "cos"})
+    mps = node("b", {"cloud.google.com/gke-gpu-sharing-strategy": "mps"})
+    koordlet = _component(
+        resources.DAEMON_SET, "koordlet", ["-feature-gates=CPUBurst=false,Accelerators=true"]
+    )
+    manager = _component(resources.DEPLOYMENT, "koord-manager", ["--feature-gates", "Other=true"])
+    server = small_server([device_crd(), gke, mps, device("a"), device("b"), koordlet, manager])
+    assert yaml.safe_load(server.run("gpu", "setup", "--helm-values", check=True).out) == {
+        "koordlet": {"features": "CPUBurst=false,Accelerators=true,GPUEnvInject=true"},
+        "featureGates": "Other=true,EnableSyncGPUSharedResource=true",
+    }
+    done = server.run("gpu", "setup", "--yes", check=True)
+    assert "helm upgrade koord koordinator-sh/koordinator -n ops" in done.err
+    assert "not expected to work on stock GKE nodes" in done.err
+    assert [request.path for request in server.requests if request.method != "GET"] == ["/api/v1/nodes/a"]
+
+
+def test_a_cluster_without_koordinator(small_server):
+    server = small_server()
+    for command in (["list"], ["setup"], ["submit", "--image", "cuda"]):
+        done = server.run("gpu", *command)
+        assert (done.code, "has no Koordinator" in done.err) == (3, True)
+    doctor = server.run("gpu", "doctor", "-o", "json")
+    assert (doctor.code, doctor.json[0]["rule"]) == (1, "koordinator")
+
+
+def test_list_reads_a_fleet_in_two_requests(small_server):
+    server = small_server()
+    gpu_fleet.fill(server, nodes=6, pods=50)
+    cards = json.loads(server.run("gpu", "list", "-o", "json", check=True).out)
+    assert (len(cards), sum(len(card["pods"]) for card in cards)) == (48, 50)
+    assert len(server.requests) == 2
