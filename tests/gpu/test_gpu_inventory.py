@@ -142,6 +142,7 @@ def test_submit_refuses_a_node_that_would_not_enforce(small_server):
     band = resources.PRIORITY_CLASS.manifest("koord-batch", value=5000)
     hosts = [node("a"), node("b"), device("a"), device("b"), *agents("a"), *agents("b", "Accelerators=true")]
     server = small_server([device_crd(), band, *hosts])
+    server.fault("kube-errors", status=403, path="/log", count=99)
     refused = server.run("gpu", "submit", "--image", "cuda")
     assert (refused.code, "GPUEnvInject is off on b" in refused.err) == (1, True)
     assert not server.kube.list(resources.JOB, into=dict)

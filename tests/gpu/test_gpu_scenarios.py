@@ -90,7 +90,6 @@ def installs(lab, request):
         def get(backend):
             if backend not in started:
                 started[backend] = stock_install(lab, stack, backend, request)
-                settle(started[backend])
             return started[backend]
 
         yield get
@@ -125,7 +124,6 @@ def broken(ready):
 def test_a_stock_install_leaves_every_card_visible_until_setup(lab):
     """koordinator-sh/koordinator#2185: the variable stayed at "all"."""
     with lab.sandbox(gpu_nodes=2) as stock:
-        settle(stock)
         assert errors(stock) == {"gate-GPUEnvInject", "gate-EnableSyncGPUSharedResource"}
         refused = stock.run("gpu", "submit", "--image", "cuda")
         assert refused.code == 1
@@ -201,7 +199,7 @@ def test_submitted_shares_are_listed_and_verified(installs, backend):
     assert cluster.run("gpu", "verify", infer, "--over-allocate").code == 2
     code, steps = verify(cluster, infer, "--over-allocate", "--yes")
     assert (code, steps["over-allocation"]) == (0, "passed")
-    assert why(cluster, infer)[:2] == (None, "none")
+    assert why(cluster, "infer")[:2] == (None, "none")
     with pytest.raises(Rejected):
         execute(cluster.kube, "default", infer, "main", ["absent"], seconds=60)
     failed = execute(cluster.kube, "default", infer, "main", ["cat", "/a b&c"], seconds=60)
@@ -238,6 +236,7 @@ def test_an_old_hami_leaves_the_whole_card(broken):
     _, steps = verify(cluster, name, "--over-allocate", "--yes")
     assert [step for step, result in steps.items() if result == "failed"] == ["memory", "over-allocation"]
     assert errors(cluster) == {"hami-version"}
+    assert "needs HAMi-core v2.6" in cluster.run("gpu", "submit", "--image", "cuda").err
 
 
 def test_mps_hangs_hami(broken):
@@ -261,6 +260,7 @@ def test_nri_that_is_down(broken):
     cluster = broken("gpu-nri-down")
     assert why(cluster, launch(cluster))[:2] == ("sees-all", "nri-down")
     assert errors(cluster) == {"nri"}
+    assert "not connected to NRI on 2 nodes" in cluster.run("gpu", "submit", "--image", "cuda").err
 
 
 def test_no_device(broken, ready):

@@ -15,7 +15,7 @@ from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import Taint
 from tpuctl.tpu.workloads import PodGroup
 
-_GPU = "nvidia.com/gpu"
+_GPU = labels.GPU_RESOURCE
 _CORES = re.compile(r"\w+-(?:standard|highmem|highcpu)-([0-9]+)")
 _AUTOSCALER_EVENTS: dict[str, tuple[Severity, str]] = {
     "TriggeredScaleUp": ("info", "A node is on its way."),

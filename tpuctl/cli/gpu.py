@@ -20,7 +20,7 @@ app = group("Share GPUs through Koordinator, and verify the shares.")
 
 _IN_NAMESPACE = Uses.CLUSTER | Uses.NAMESPACE
 
-PodName = Annotated[str, typer.Argument(metavar="POD", help="The pod's name.")]
+PodName = Annotated[str, typer.Argument(metavar="POD", help="A pod, or the name given to `gpu submit`.")]
 ContainerName = Annotated[
     str | None,
     typer.Option("--container", "-c", metavar="NAME", help="By default, the one that asks for the GPU."),
@@ -72,11 +72,11 @@ def env(
 ) -> None:
     """Print the environment that a pod's allocation calls for."""
     from tpuctl.gpu.allocation import cuda_environment
-    from tpuctl.gpu.verify import find_pods
+    from tpuctl.gpu.lookup import find_pod
 
     if mps and form != Form.cuda:
         raise UsageError("koordlet sets nothing for MPS.", fix="Pass --form cuda too.")
-    (pod,) = find_pods(run.session.kube, run.session.namespace, name)
+    pod = find_pod(run.session, name)
     if not pod.shares:
         fix = f"Run `tpuctl gpu why {name} -n {pod.namespace}`."
         raise TpuctlError(f"Pod {pod.key} has no GPU allocation.", fix=fix)
@@ -101,15 +101,16 @@ def verify(
 ) -> int:
     """Check from inside that pods have their share and no more. Exits 0 only if every step passed."""
     from tpuctl.gpu import verify as checks
+    from tpuctl.gpu.lookup import find_pods
 
     if name is not None and run.all_namespaces:
         raise UsageError("A pod's name needs its namespace.", fix="Pass -n in place of -A.")
     if name is None and (container or over_allocate):
-        raise UsageError("--container and --over-allocate take one pod.", fix="Name the pod.")
-    pods = checks.find_pods(run.session.kube, run.scope, name)
+        raise UsageError("--container and --over-allocate take named pods.", fix="Name the pod.")
+    pods = find_pods(run.session.kube, run.scope, name)
     if over_allocate:
         run.out.warn("If the limit does not hold, the test briefly takes memory that other pods count on.")
-        run.out.confirm(f"Try it in {pods[0].key} on cluster {run.session.kube.target}?")
+        run.out.confirm(f"Try it in {listed(pod.key for pod in pods)} on cluster {run.session.kube.target}?")
     verdicts = checks.verify(run.session, pods, container, overshoot=over_allocate)
     run.out.show(verdicts, lambda: views.verdict_lines(verdicts, run.out.width))
     counts = Counter(verdict.result for verdict in verdicts)
@@ -160,7 +161,7 @@ def setup(
 ) -> int:
     """Turn on what a stock Koordinator leaves off: plan, then apply."""
     from tpuctl.cli.views.provisioning import show_result
-    from tpuctl.gpu.doctor import GKE_WARNING
+    from tpuctl.gpu.install import GKE_WARNING
     from tpuctl.gpu.setup import apply_setup, plan_setup
 
     out, plan = run.out, plan_setup(run.session, hami=hami)

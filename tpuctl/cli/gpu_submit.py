@@ -132,4 +132,4 @@ def _create(run: Invocation, request: workload.GpuRequest) -> None:
     line = f"Submitted {made.kind} {made.name} in namespace {made.namespace}: {made.share} ({made.limit})."
     run.out.show(made, lambda: [line])
     if request.demand:
-        run.out.info(f"Once it runs, check it with `tpuctl gpu verify -n {made.namespace}`.")
+        run.out.info(f"Once it runs, check it with `tpuctl gpu verify {made.name} -n {made.namespace}`.")

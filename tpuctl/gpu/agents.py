@@ -1,6 +1,6 @@
 """What runs on each GPU node, and so whether a share there can be enforced."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from tpuctl.gpu import flags, names
 from tpuctl.gpu.records import Container, Pod, PodSpec
@@ -15,6 +15,13 @@ def main_container(spec: PodSpec) -> Container:
 
 def is_hami(app: str) -> bool:
     return app.startswith("hami")
+
+
+def hami_mismatch(daemon: Pod, driver: str) -> str:
+    version, major = flags.version_of(main_container(daemon.spec)), driver.partition(".")[0]
+    if version and version < (2, 6) and major.isdecimal() and int(major) >= 570:
+        return f"driver {driver} needs HAMi-core v2.6 but has v{version[0]}.{version[1]}"
+    return ""
 
 
 class Agents:
@@ -39,6 +46,10 @@ class Agents:
             return f"koordlet's gate {names.INJECTION_GATE} is off"
         return ""
 
-    def limit_obstacle(self, node: str) -> str:
-        running = node in self.hami and self.hami[node].ready
-        return self.injection_obstacle(node) or ("" if running else "the HAMi daemon is not running")
+    def limit_obstacle(self, node: str, labels: Mapping[str, str]) -> str:
+        """`labels` are those of the node, or of its Device object."""
+        daemon, driver = self.hami.get(node), labels.get(names.DRIVER, "")
+        library = (
+            hami_mismatch(daemon, driver) if daemon and daemon.ready else "the HAMi daemon is not running"
+        )
+        return self.injection_obstacle(node) or library

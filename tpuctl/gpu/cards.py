@@ -86,15 +86,12 @@ def books_of(devices: Iterable[Device], pods: Sequence[Pod]) -> Books:
                 unbooked[pod.spec.node_name].append(pod.key)
     by_node = {device.name: device for device in devices}
     entries = {(node, minor): gpu for node, each in by_node.items() for minor, gpu in each.spec.gpus.items()}
-    obstacles = {node: agents.limit_obstacle(node) for node in {node for node, _ in holders}}
     cards = []
     for node, minor in sorted(entries.keys() | holders.keys()):
-        entry, model = (
-            entries.get((node, minor)),
-            by_node.get(node, Device()).metadata.labels.get(names.MODEL),
-        )
-        held = [_holder(pod, share, entry, not obstacles[node]) for pod, share in holders[node, minor]]
-        cards.append(_card(node, minor, model, entry, held, unbooked[node]))
+        entry, marks = entries.get((node, minor)), by_node.get(node, Device()).metadata.labels
+        enforceable = not agents.limit_obstacle(node, marks)
+        held = [_holder(pod, share, entry, enforceable) for pod, share in holders[node, minor]]
+        cards.append(_card(node, minor, marks.get(names.MODEL), entry, held, unbooked[node]))
     return Books(cards, unreadable)
 
 

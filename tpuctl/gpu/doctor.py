@@ -4,15 +4,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
-from tpuctl.concurrency import map_concurrently, start
+from tpuctl.concurrency import start
 from tpuctl.errors import ApiMissing, Forbidden
 from tpuctl.gpu import flags, names
-from tpuctl.gpu.agents import Agents
+from tpuctl.gpu.agents import Agents, hami_mismatch
 from tpuctl.gpu.cards import INSTALL_KOORDINATOR, books_of, read_devices
-from tpuctl.gpu.install import Component, StartUp, read_components, read_start_up
+from tpuctl.gpu.install import GKE_WARNING, Component, read_components, sample_start_ups
 from tpuctl.gpu.records import UNFINISHED, Device, Node, Pod
 from tpuctl.gpu.setup import GATES, INSTALL_HAMI, gates_off, gpu_nodes
-from tpuctl.gpu.trees import hami_mismatch
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.records import Object
@@ -20,12 +19,7 @@ from tpuctl.reports import Finding, Severity, counted, listed
 
 T = TypeVar("T")
 
-GKE_WARNING = (
-    "Koordinator's shares are not expected to work on stock GKE nodes: they have no NVIDIA container "
-    "runtime, so a pod with only a share gets no /dev/nvidia* files. Autopilot cannot run koordlet at all."
-)
 _SETUP = "Run `tpuctl gpu setup`."
-_LOGS_READ = 8
 _WITHOUT = {
     names.DISCOVERY_GATE: "no card is found",
     names.INJECTION_GATE: "containers see every card and get no limit",
@@ -177,14 +171,12 @@ def _agents(nodes: list[Node], agents: Agents) -> Iterator[Finding]:
 
 
 def _start_ups(kube: Kube, nodes: list[Node], devices: list[Device], agents: Agents) -> Iterator[Finding]:
-    """A sample, so that a large fleet costs no more requests. Nodes without cards go first."""
+    """Nodes without cards go first into the sample."""
     with_cards = {device.name for device in devices if device.spec.gpus}
     hosts = sorted(
         (node.name for node in nodes if node.name in agents.koordlets), key=with_cards.__contains__
     )
-    sample = hosts[:_LOGS_READ]
-    read = map_concurrently(lambda host: read_start_up(kube, agents.koordlets[host]), sample)
-    logs: dict[str, StartUp] = dict(zip(sample, read, strict=True))
+    logs = sample_start_ups(kube, agents, hosts)
     down = (f"{host} ({log.nri_failure})" for host, log in logs.items() if log.nri_failure)
     fix = "Turn NRI on in containerd, then restart koordlet: it does not try again."
     yield from _about("error", "nri", "Containers start without isolation, as NRI is down on", down, fix)
@@ -197,8 +189,8 @@ def _start_ups(kube: Kube, nodes: list[Node], devices: list[Device], agents: Age
     silent = (host for host, log in logs.items() if not log.nri_connected and not log.nri_failure)
     what = "koordlet's log is unreadable, or no longer tells whether NRI is connected, on"
     yield from _about("unknown", "nri", what, silent, "Run `tpuctl gpu verify -A`.")
-    if connected := sum(log.nri_connected for log in read):
-        scope = f" Logs were read on {len(sample)} of {len(hosts):,}." if len(sample) < len(hosts) else ""
+    if connected := sum(log.nri_connected for log in logs.values()):
+        scope = f" Logs were read on {len(logs)} of {len(hosts):,}." if len(logs) < len(hosts) else ""
         yield Finding(
             "ok", "nri", f"koordlet is connected to NRI on {counted(connected, 'node')}.{scope}", ""
         )

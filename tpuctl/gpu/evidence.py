@@ -1,5 +1,6 @@
 """Everything that `gpu why` can learn about a placed pod, read at once."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -50,7 +51,7 @@ class Evidence:
     gpus: Gpus | None
     neighbours: list[Pod] | None
     start_up: StartUp
-    usage: dict[str, Gpus] | None
+    usage: Mapping[str, Gpus] | None
     """Measured, by pod."""
 
     @property
@@ -95,8 +96,10 @@ def gather(session: Session, pod: Pod, container: Container) -> Evidence:
 
 def _read_logs(kube: Kube, pod: Pod, container: str) -> str | None:
     """With the previous run's, which holds the crash."""
-    lines = read_log(kube, pod, container, tailLines=_LOG_LINES)
-    if pod.state_of(container).last_state.terminated:
+    status = pod.state_of(container)
+    has_run = status.state.running or status.state.terminated
+    lines = read_log(kube, pod, container, tailLines=_LOG_LINES) if has_run else []
+    if status.last_state.terminated:
         earlier = read_log(kube, pod, container, tailLines=_LOG_LINES, previous="true")
         lines = earlier + (lines or []) if earlier else lines
     return None if lines is None else "\n".join(lines)

@@ -1,17 +1,23 @@
 """Koordinator's components, found by label in any namespace, and what koordlet says as it starts."""
 
 import re
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from tpuctl.concurrency import start
+from tpuctl.concurrency import map_concurrently, start
 from tpuctl.errors import TpuctlError
 from tpuctl.gpu import names
-from tpuctl.gpu.agents import is_hami, main_container
+from tpuctl.gpu.agents import Agents, is_hami, main_container
 from tpuctl.gpu.records import Container, Pod, PodSpec
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.records import Object, Record
 
+GKE_WARNING = (
+    "Koordinator's shares are not expected to work on stock GKE nodes: they have no NVIDIA container "
+    "runtime, so a pod with only a share gets no /dev/nvidia* files. Autopilot cannot run koordlet at all."
+)
+_LOGS_SAMPLED = 8
 _START_UP_BYTES = 512 * 1024
 _NRI_GOOD = re.compile("nri mode runtime hook server has started|connect to nri server successfully")
 _NRI_BAD = re.compile(
@@ -105,6 +111,13 @@ class StartUp(NamedTuple):
     nri_failure: str = ""
     nvml_failure: str = ""
     hook_failure: str = ""
+
+
+def sample_start_ups(kube: Kube, agents: Agents, hosts: Sequence[str]) -> dict[str, StartUp]:
+    """Of the first few hosts only, so that a large fleet costs no more requests."""
+    sample = [host for host in hosts if host in agents.koordlets][:_LOGS_SAMPLED]
+    logs = map_concurrently(lambda host: read_start_up(kube, agents.koordlets[host]), sample)
+    return dict(zip(sample, logs, strict=True))
 
 
 def read_start_up(kube: Kube, koordlet: Pod) -> StartUp:

@@ -1,12 +1,13 @@
 """Every name that GPU sharing relies on, spelled once."""
 
 from tpuctl.kube.resources import Resource
+from tpuctl.tpu import labels
 
 DEVICE = Resource("scheduling.koordinator.sh/v1alpha1", "Device", "devices", namespaced=False)
 NODE_METRIC = Resource("slo.koordinator.sh/v1alpha1", "NodeMetric", "nodemetrics", namespaced=False)
 
 # Resources
-NVIDIA_GPU = "nvidia.com/gpu"
+NVIDIA_GPU = labels.GPU_RESOURCE
 GPU = "koordinator.sh/gpu"
 CORE = "koordinator.sh/gpu-core"
 MEMORY = "koordinator.sh/gpu-memory"

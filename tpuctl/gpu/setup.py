@@ -92,7 +92,7 @@ def _plan_gates(
     elif component.owner:
         plan.steps.append(Step(change("skipped", f"{component.owner} manages it; set its gates to {gates}")))
     else:
-        detail = f"turn on {', '.join(wanted)}, which restarts its pods"
+        detail = f"gate {', '.join(wanted)} on; restart"
         plan.steps.append(
             Step(change("configured", detail), partial(_set_gates, session, resource, component, gates))
         )
@@ -113,7 +113,9 @@ def _set_gates(session: Session, resource: Resource, component: Component, gates
     at = f"/spec/template/spec/containers/{component.spec.template.spec.containers.index(container)}"
     # Refused if someone has changed the arguments since the plan was shown.
     guards = {"name": container.name} | ({"args": container.args} if container.args else {})
-    patch = [{"op": "test", "path": f"{at}/{key}", "value": value} for key, value in guards.items()]
+    patch: list[Manifest] = [
+        {"op": "test", "path": f"{at}/{key}", "value": value} for key, value in guards.items()
+    ]
     patch.append({"op": "add", "path": f"{at}/args", "value": flags.with_gate_list(container.args, gates)})
     session.kube.patch(resource, component.name, component.namespace, patch, style="json")
     if component.spec.update_strategy.type == "OnDelete":

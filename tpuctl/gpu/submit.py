@@ -13,6 +13,7 @@ from tpuctl.gpu.agents import Agents
 from tpuctl.gpu.cards import books_of, read_devices
 from tpuctl.gpu.demand import Demand
 from tpuctl.gpu.fit import find_room
+from tpuctl.gpu.install import GKE_WARNING, sample_start_ups
 from tpuctl.gpu.records import UNFINISHED, Node, Pod
 from tpuctl.gpu.workload import GpuRequest, build_workload
 from tpuctl.kube import resources
@@ -23,6 +24,7 @@ from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import NodeRules
 
 _SETUP = "Run `tpuctl gpu setup`"
+_DOCTOR = "See `tpuctl gpu doctor` for the fix"
 _ADVISORY = "or pass --advisory for a share that is only counted."
 
 
@@ -87,11 +89,13 @@ def _check_share(session: Session, request: GpuRequest, demand: Demand) -> int:
     hosts, pods = _hosts(request, nodes), every_pod.result()
     if pods is None:
         warn("You may not see koordlet or other pods, so free room and enforcement were not checked.")
-    elif obstacle := _obstacle(request, hosts, Agents(pods)):
+    elif obstacle := _obstacle(kube, request, hosts, Agents(pods)):
         if not request.advisory:
-            raise TpuctlError(f"The share cannot be enforced: {obstacle}.", fix=f"{_SETUP}, {_ADVISORY}")
+            raise TpuctlError(f"The share cannot be enforced: {obstacle}.", fix=f"{_DOCTOR}, {_ADVISORY}")
         warn(f"The container may see every card of its node: {obstacle}.")
-    if not any(node.offers(names.SHARED) for node in nodes if node.name in hosts):
+    if any(names.GKE_OS in node.labels for node in hosts.values()):
+        warn(GKE_WARNING)
+    if not any(node.offers(names.SHARED) for node in hosts.values()):
         raise TpuctlError(f"No node offers {names.SHARED}, so the pod would never start.", fix=f"{_SETUP}.")
     cards = [card for card in books_of(devices, pods or ()).cards if card.node in hosts]
     room = find_room(demand, cards)
@@ -102,22 +106,29 @@ def _check_share(session: Session, request: GpuRequest, demand: Demand) -> int:
     return min(card.memory_bytes for card in cards if card.healthy)
 
 
-def _hosts(request: GpuRequest, nodes: list[Node]) -> set[str]:
+def _hosts(request: GpuRequest, nodes: list[Node]) -> dict[str, Node]:
     if not nodes:
         raise TpuctlError("Koordinator knows of no GPU in the cluster.", fix="Run `tpuctl gpu doctor`.")
     if request.uses_hami and not any(node.offers_hami and not node.runs_mps for node in nodes):
         message = "The share cannot be enforced: no GPU node is set up for HAMi-core."
         raise TpuctlError(message, fix=f"{_SETUP}, {_ADVISORY}")
     rules = _rules(request)
-    if hosts := {node.name for node in nodes if node.admits(rules)}:
+    if hosts := {node.name: node for node in nodes if node.admits(rules)}:
         return hosts
     fix = "Check --node-selector, and the nodes' taints and cordons."
     raise TpuctlError("No GPU node would take the pod.", fix=fix)
 
 
-def _obstacle(request: GpuRequest, hosts: set[str], agents: Agents) -> str:
+def _obstacle(kube: Kube, request: GpuRequest, hosts: dict[str, Node], agents: Agents) -> str:
     """Of any node that the pod may land on: the scheduler does not know to avoid it."""
-    check = agents.limit_obstacle if request.uses_hami else agents.injection_obstacle
+    logs = sample_start_ups(kube, agents, sorted(hosts))
+
+    def check(host: str) -> str:
+        if host in logs and logs[host].nri_failure:
+            return "koordlet is not connected to NRI"
+        hami = request.uses_hami
+        return agents.limit_obstacle(host, hosts[host].labels) if hami else agents.injection_obstacle(host)
+
     found = {host: obstacle for host in sorted(hosts) if (obstacle := check(host))}
     for obstacle, count in Counter(found.values()).most_common(1):
         first = next(host for host in found if found[host] == obstacle)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from tpuctl.gpu import flags, names
-from tpuctl.gpu.agents import main_container
+from tpuctl.gpu.agents import hami_mismatch, main_container
 from tpuctl.gpu.allocation import BadAllocation
 from tpuctl.gpu.amounts import size
 from tpuctl.gpu.evidence import Cause, Evidence
@@ -48,7 +48,7 @@ def injection(seen: Evidence) -> Iterator[Cause]:
     if start_up.hook_failure:
         summary = f"koordlet's hook fails, and containers start regardless: {start_up.hook_failure}.{effect}"
         yield Cause("hook-failed", summary, f"Correct what it names, {RECREATE}")
-    lead = "No setting that can be seen is wrong" if koordlet else "koordlet cannot be seen with your rights"
+    lead = "koordlet's settings look right" if koordlet else "koordlet cannot be seen with your rights"
     fix = f"On {node}, check that containerd lists koordlet as an NRI plugin. Restart koordlet, {RECREATE}"
     yield Cause("not-injected", f"{lead}, but its hook did not reach the container.{effect}", fix)
 
@@ -127,7 +127,7 @@ def no_device(seen: Evidence) -> Iterator[Cause]:
             f"The running container lost its cards ({probe.smi_error}). `systemctl daemon-reload` on the "
             "node does that to a container that was given them by variable alone."
         )
-        fix = "Recreate the pod. To prevent it, run `nvidia-ctk system create-dev-char-symlinks` on the node."
+        fix = "Recreate the pod. To prevent it, put the node's NVIDIA runtime in CDI mode."
         yield Cause("access-lost", summary, fix)
 
 
@@ -150,13 +150,6 @@ def unlimited(seen: Evidence) -> Iterator[Cause]:
         yield Cause("hami-too-old", f"{effect}: {mismatch}.", "Upgrade hami-daemon, and recreate the pod.")
     fix = f"Check that {names.HAMI_LIBRARY} on {node} is HAMi-core v2.6.0 or later, and recreate the pod."
     yield Cause("limit-ignored", f"{effect}, though its variables are right: HAMi-core does not act.", fix)
-
-
-def hami_mismatch(daemon: Pod, driver: str) -> str:
-    version, major = flags.version_of(main_container(daemon.spec)), driver.partition(".")[0]
-    if version and version < (2, 6) and major.isdecimal() and int(major) >= 570:
-        return f"driver {driver} needs HAMi-core v2.6.0, and the node has v{version[0]}.{version[1]}"
-    return ""
 
 
 def out_of_memory(seen: Evidence) -> Iterator[Cause]:

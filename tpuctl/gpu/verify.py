@@ -10,8 +10,7 @@ from tpuctl.gpu import names
 from tpuctl.gpu.allocation import BadAllocation, Share
 from tpuctl.gpu.amounts import MIB, size
 from tpuctl.gpu.probe import Inside, Probe, choose_container, is_near
-from tpuctl.gpu.records import UNFINISHED, Device, DeviceEntry, Pod
-from tpuctl.kube import resources
+from tpuctl.gpu.records import Device, DeviceEntry, Pod
 from tpuctl.kube.client import Kube
 from tpuctl.reports import counted, listed
 from tpuctl.session import Session
@@ -37,19 +36,6 @@ class Verdict(msgspec.Struct):
     container: str
     result: Result
     steps: list[Step]
-
-
-def find_pods(kube: Kube, namespace: str | None, name: str | None) -> list[Pod]:
-    """The named pod, or every placed pod that has a share or asks for one."""
-    if name is not None:
-        return [kube.get(resources.POD, name, namespace, into=Pod)]
-    pods = kube.list(resources.POD, namespace, into=Pod, fields=UNFINISHED)
-    return [pod for pod in pods if pod.spec.node_name and _has_share(pod)]
-
-
-def _has_share(pod: Pod) -> bool:
-    allocated = '"gpu"' in pod.metadata.annotations.get(names.ALLOCATION, "")
-    return allocated or (bool(pod.requested) and not pod.uses_device_plugin)
 
 
 def read_gpus(kube: Kube, nodes: set[str]) -> dict[str, Gpus] | None:

@@ -8,11 +8,11 @@ import msgspec
 from tpuctl.gpu import names, trees
 from tpuctl.gpu.allocation import BadAllocation
 from tpuctl.gpu.evidence import Cause, Evidence, gather
+from tpuctl.gpu.lookup import find_pod
 from tpuctl.gpu.pending import pending_causes, wrong_scheduler
 from tpuctl.gpu.probe import choose_container
 from tpuctl.gpu.records import Pod
 from tpuctl.gpu.verify import check_cards
-from tpuctl.kube import resources
 from tpuctl.session import Session
 
 _NO_DEVICE = re.compile(
@@ -40,16 +40,15 @@ class Diagnosis(msgspec.Struct):
 
 
 def explain(session: Session, name: str, container: str | None, symptom: str | None) -> Diagnosis:
-    pod = session.kube.get(resources.POD, name, session.namespace, into=Pod)
+    pod = find_pod(session, name)
     chosen = choose_container(pod, container)
     if not pod.spec.node_name:
         return Diagnosis(pod.name, pod.namespace, "pending", *next(pending_causes(session.kube, pod)), [])
+    if cause := _without_allocation(pod):
+        return Diagnosis(pod.name, pod.namespace, symptom, *cause, [])
     seen = gather(session, pod, chosen)
-    cause = _without_allocation(pod)
-    if not cause:
-        symptom = symptom or _symptom(seen)
-        cause = next(_causes(seen, symptom))
-    return Diagnosis(pod.name, pod.namespace, symptom, *cause, seen.gaps)
+    symptom = symptom or _symptom(seen)
+    return Diagnosis(pod.name, pod.namespace, symptom, *next(_causes(seen, symptom)), seen.gaps)
 
 
 def _without_allocation(pod: Pod) -> Cause | None:

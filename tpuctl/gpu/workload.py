@@ -109,9 +109,7 @@ def build_workload(request: GpuRequest, namespace: str | None, card_bytes: int =
         spec["podFailurePolicy"] = {"rules": [ignored]}
         spec |= {"activeDeadlineSeconds": request.deadline} if request.deadline else {}
     else:
-        # A surge pod would wait for ever on full cards.
-        rolling = {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 1, "maxUnavailable": 1}}
-        spec = {"replicas": request.replicas, "selector": {"matchLabels": marks}, "strategy": rolling}
+        spec = {"replicas": request.replicas, "selector": {"matchLabels": marks}}
     resource = resources.JOB if request.kind == "Job" else resources.DEPLOYMENT
     return resource.manifest(
         request.name, namespace, labels=labels.MANAGED_LABELS | marks, spec=spec | {"template": template}

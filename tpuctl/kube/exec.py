@@ -10,7 +10,7 @@ from tpuctl.documents import Manifest, dig
 from tpuctl.errors import Rejected, TimedOut, Unreachable
 from tpuctl.kube import resources
 from tpuctl.kube.channels import open_channels
-from tpuctl.kube.client import Kube
+from tpuctl.kube.client import Kube, Query
 
 _STDOUT, _STDERR, _STATUS = b"\1", b"\2", b"\3"
 _LARGEST_OUTPUT = 4 * 1024 * 1024
@@ -28,13 +28,13 @@ def execute(
 ) -> Completed:
     """Raises `Rejected` if the command could not be started, as when the image lacks it."""
     path = resources.POD.path(pod, namespace, "exec")
-    query = {"container": container, "command": list(command), "stdout": "true", "stderr": "true"}
+    query: Query = {"container": container, "command": list(command), "stdout": "true", "stderr": "true"}
     subject = f"{command[0]} in pod {namespace}/{pod}"
     with open_channels(kube, path, query, seconds=_CONNECT_SECONDS) as channels:
         try:
             streams = _read(channels, Deadline(seconds))
         except (TimeoutError, websocket.WebSocketTimeoutException) as error:
-            channels.shutdown()  # a polite close would wait for the command too
+            channels.close(timeout=0)  # or closing would wait for the command too
             raise TimedOut(f"{subject} did not end within {seconds:g}s.") from error
         except (OSError, websocket.WebSocketException) as error:
             raise Unreachable(

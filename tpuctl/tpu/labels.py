@@ -3,6 +3,7 @@
 _GKE = "cloud.google.com/"
 
 TPU_RESOURCE = "google.com/tpu"
+GPU_RESOURCE = "nvidia.com/gpu"
 TPU7X = "tpu7x"
 MACHINE_TYPE = "tpu7x-standard-4t"
 
@@ -41,9 +42,10 @@ UNSET = "UNSET"
 
 # Workloads
 SLICE_TOPOLOGY = _GKE + "gke-tpu-slice-topology"
-QUEUE_NAME = "kueue.x-k8s.io/queue-name"
-PRIORITY_CLASS = "kueue.x-k8s.io/priority-class"
-JOB_UID = "kueue.x-k8s.io/job-uid"
+KUEUE = "kueue.x-k8s.io/"
+QUEUE_NAME = KUEUE + "queue-name"
+PRIORITY_CLASS = KUEUE + "priority-class"
+JOB_UID = KUEUE + "job-uid"
 ENFORCE_SLICE_DELETION = "kueue.gke.io/tpu-enforce-slice-deletion"
 EXCLUSIVE_TOPOLOGY = "alpha.jobset.sigs.k8s.io/exclusive-topology"
 JOBSET_NAME = "jobset.sigs.k8s.io/jobset-name"

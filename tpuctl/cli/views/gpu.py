@@ -21,10 +21,12 @@ _STYLES = {"passed": "green", "failed": "bold red", "not-checked": "magenta"}
 
 def card_lines(cards: Sequence[Card], width: int | None) -> list[Line]:
     headers = ("NODE", "CARD", "CORE", "MEMORY", "FREE?", "STATE", "HOLDERS", "MODEL?", "UUID?")
-    return table(headers, map(_card_row, cards), width) if cards else []
+    rows = (row for card in cards for row in _card_rows(card, stacked=width is not None))
+    return table(headers, rows, width) if cards else []
 
 
-def _card_row(card: Card) -> list[Cell]:
+def _card_rows(card: Card, *, stacked: bool) -> list[list[Cell]]:
+    """A terminal gets a line for each holder; a pipe keeps one line for each card."""
     troubles = {
         card.health: not card.healthy,
         "overcommitted": card.overcommitted,
@@ -32,18 +34,20 @@ def _card_row(card: Card) -> list[Cell]:
         "two-schedulers": card.unbooked_pods,
     }
     state = ", ".join(name for name, holds in troubles.items() if holds)
-    holders = (f"{each.namespace}/{each.name} ({each.limit})" for each in card.holders)
-    return [
+    holders = [f"{each.namespace}/{each.name} ({each.limit})" for each in card.holders]
+    first, *others = holders if stacked and holders else [", ".join(holders)]
+    row: list[Cell] = [
         card.node,
         card.minor,
         f"{card.core_allocated}%",
         f"{size(card.memory_allocated_bytes)}/{size(card.memory_bytes)}",
         f"{card.core_free}% {size(card.memory_free_bytes)}",
         (state, "yellow" if card.healthy else "red") if state else "ok",
-        ", ".join(holders) or None,
+        first or None,
         card.model,
         card.uuid,
     ]
+    return [row, *([*[""] * 6, holder, "", ""] for holder in others)]
 
 
 def card_summary(cards: Sequence[Card]) -> str:

@@ -56,6 +56,7 @@ class Cluster:
         self.kubelet = Kubelet(self.store, self.addons, every_node=not options.real_controllers)
         self.kubelet_routes = [log_route(self.store, self.kubelet)]
         self.on_start: list[Callable[[], None]] = []
+        self.once_running: list[Callable[[], None]] = []
         self.faults = Mishaps(self.store, self.loop, self.nodes, self.staging).faults()
         self._webhooks = Webhooks(self.store, self.addons, authority)
         self._stack = AsyncExitStack()
@@ -144,3 +145,5 @@ class Cluster:
         for call in self.on_start:
             call()
         self.loop.start()
+        for call in self.once_running:
+            call()

@@ -5,6 +5,7 @@ Each function is called once, off the event loop, before the cluster starts. It 
 - `cluster.loop.add(reconcile)`: a controller, run whenever a kind that it read has changed;
 - `cluster.store.follow(resource, custom=)`: one more kind for `cluster.store` to mirror;
 - `cluster.on_start.append(call)`: runs once the kubelet listens, as `cluster.nodes.manifest` needs;
+- `cluster.once_running.append(call)`: runs once the controllers do; the sandbox waits for it;
 - `cluster.kubelet_routes.append(route)`: exec and port-forward (see `logs.requested_pod`);
 - `cluster.kubelet.on_run.append(call)`: sees the pod, container and `Run` as each container starts;
 - `cluster.faults[name] = Fault(...)`.

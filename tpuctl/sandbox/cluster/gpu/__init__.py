@@ -28,5 +28,6 @@ def add_gpus(cluster: "Cluster") -> None:
     cluster.faults |= GpuMishaps(store, cluster.loop, runtime).faults()
     if not cluster.options.real_controllers:
         cluster.on_start.append(partial(install.add_koordinator, store))
+        cluster.once_running.append(partial(install.await_koordinator, store))
         controllers = (run_daemon_sets, scheduler.advertise_shares, scheduler.schedule_shares)
         cluster.loop.add(*(partial(reconcile, store) for reconcile in controllers), runtime.report_usage)

@@ -4,12 +4,15 @@ import uuid
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
+from tpuctl.clock import Deadline
 from tpuctl.concurrency import map_concurrently
 from tpuctl.errors import AlreadyExists
 from tpuctl.gpu import names
 from tpuctl.gpu.amounts import GIB, exact_size
+from tpuctl.gpu.install import Component
 from tpuctl.kube import resources
 from tpuctl.kube.resources import Resource
+from tpuctl.kube.watch import Watcher
 from tpuctl.sandbox.cluster.definitions import definition, establish
 from tpuctl.sandbox.cluster.objects import Obj, digest, name_of
 from tpuctl.sandbox.cluster.store import Store
@@ -21,6 +24,7 @@ NAMESPACE = "koordinator-system"
 POOL = "gpu-pool"
 MODEL, DRIVER, CARDS, CARD_BYTES = "NVIDIA L4", "575.57.08", 4, 24 * GIB
 HAMI_VERSION = "v2.6.0"
+_START_SECONDS = 60
 _STOCK_GATES = "BECPUEvict=true,BEMemoryEvict=true,CgroupReconcile=true,Accelerators=true"
 _CARD_LABELS = {names.MODEL: MODEL.replace(" ", "-"), names.DRIVER: DRIVER}
 
@@ -78,6 +82,16 @@ def add_koordinator(store: Store) -> None:
         _component(deployment, names.SCHEDULER, ["--feature-gates="], {}),
     ]
     _create(store, [resources.SERVICE_ACCOUNT.manifest("default", NAMESPACE), *components])
+
+
+def await_koordinator(store: Store) -> None:
+    with Watcher(store.kube) as watcher:
+        kinds = (resources.DAEMON_SET, resources.DEPLOYMENT)
+        mirrors = [watcher.follow(kind, NAMESPACE, into=Component) for kind in kinds]
+        for _ in watcher.changes(Deadline(_START_SECONDS)):
+            parts = (each for mirror in mirrors for each in mirror.items if each.app != names.HAMI_DAEMON)
+            if all(each.available >= max(each.wanted, 1) for each in parts):
+                return
 
 
 def _component(

@@ -1,0 +1,36 @@
+"""From a name on the command line to GPU pods."""
+
+from tpuctl.errors import NotFound
+from tpuctl.gpu import names
+from tpuctl.gpu.records import UNFINISHED, Pod
+from tpuctl.kube import resources
+from tpuctl.kube.client import Kube
+from tpuctl.session import Session
+
+
+def find_pods(kube: Kube, namespace: str | None, name: str | None) -> list[Pod]:
+    """The pod or submitted workload of that name, or else every placed pod with a share or a claim to one."""
+    if name is None:
+        pods = kube.list(resources.POD, namespace, into=Pod, fields=UNFINISHED)
+        return [pod for pod in pods if pod.spec.node_name and _has_share(pod)]
+    if pod := kube.find(resources.POD, name, namespace, into=Pod):
+        return [pod]
+    submitted = kube.list_if_allowed(resources.POD, namespace, into=Pod, labels=names.WORKLOAD) or ()
+    if pods := [pod for pod in submitted if pod.metadata.labels[names.WORKLOAD] == name]:
+        return [pod for pod in pods if not pod.finished] or pods
+    message = f"Namespace {namespace} has no pod {name}, and none of a workload submitted as {name}."
+    raise NotFound(message, fix="Check the name and -n. `kubectl describe` tells why a workload has no pods.")
+
+
+def find_pod(session: Session, name: str) -> Pod:
+    """Of a workload's pods, the one most likely to be in trouble."""
+    pods = find_pods(session.kube, session.namespace, name)
+    pod = min(pods, key=lambda pod: (pod.ready, pod.status.phase == "Succeeded"))
+    if len(pods) > 1:
+        session.reporter.info(f"{name} has {len(pods):,} pods; this is about {pod.name}.")
+    return pod
+
+
+def _has_share(pod: Pod) -> bool:
+    allocated = '"gpu"' in pod.metadata.annotations.get(names.ALLOCATION, "")
+    return allocated or (bool(pod.requested) and not pod.uses_device_plugin)
