@@ -4,19 +4,34 @@ import re
 
 import yaml
 
+from tests.cloud.tap import ask
 from tests.harness.background import eventually
 from tpuctl.documents import Manifest, to_yaml
 from tpuctl.kube import resources
 from tpuctl.kube.records import Object
 from tpuctl.provision.kueue_config import CONFIG_KEY
+from tpuctl.provision.pools import DEFAULT_POLICY
 from tpuctl.provision.templates import load_template
 from tpuctl.provision.waits import lacks_certificate, lacks_rollout
 from tpuctl.sandbox import releases
+from tpuctl.sandbox.options import LOCATION, PROJECT
 
 KUEUE = (resources.DEPLOYMENT, "kueue-controller-manager", "kueue-system")
 KUEUE_CONFIG = (resources.CONFIG_MAP, "kueue-manager-config", "kueue-system")
 SLICE_CONTROLLER = (resources.DEPLOYMENT, "slice-controller-controller-manager", "slice-controller-system")
 FOR_EVER = ("--env", "TPUCTL_SANDBOX_SECONDS=inf")
+
+
+def add_policy(sandbox):
+    """Spares setup the seconds it takes to import Compute Engine's library."""
+    policy = {
+        "type": "HIGH_THROUGHPUT",
+        "acceleratorTopology": "4x4x4",
+        "acceleratorTopologyMode": "PROVISION_ONLY",
+    }
+    path = f"/compute/v1/projects/{PROJECT}/regions/{LOCATION}/resourcePolicies"
+    assert "error" not in ask(sandbox, "POST", path, {"name": DEFAULT_POLICY, "workloadPolicy": policy})
+    return sandbox
 
 
 def change(sandbox, command, *flags, code=0, **options):

@@ -5,13 +5,13 @@ import pty
 from contextlib import suppress
 
 import pytest
-import urllib3
 
+from tests.cloud.tap import CLUSTER_PATH, ask
 from tests.harness.background import eventually
-from tests.setup.scenery import await_running, change, having, names, pools, start_job, writes_in
+from tests.setup.scenery import add_policy, await_running, change, having, names, pools, start_job, writes_in
 from tpuctl.cluster.nodes import read_fleet
 from tpuctl.kube import resources
-from tpuctl.sandbox.options import CLUSTER, LOCATION, PROJECT, RESERVATION, ZONE
+from tpuctl.sandbox.options import RESERVATION, ZONE
 from tpuctl.tpu.topology import CUBE
 
 
@@ -29,16 +29,13 @@ def add_foreign_pool(sandbox):
         "placementPolicy": {"policyName": "tpuctl-4x4x4-provision-only"},
         "config": {"machineType": "tpu7x-standard-4t", "reservationAffinity": affinity},
     }
-    root = sandbox.env["CLOUDSDK_API_ENDPOINT_OVERRIDES_CONTAINER"]
-    url = f"{root}v1/projects/{PROJECT}/locations/{LOCATION}/clusters/{CLUSTER}/nodePools"
-    headers = {"Authorization": f"Bearer {sandbox.env['CLOUDSDK_AUTH_ACCESS_TOKEN']}"}
-    assert urllib3.request("POST", url, json={"nodePool": pool}, headers=headers).status == 200
+    assert "error" not in ask(sandbox, "POST", f"{CLUSTER_PATH}/nodePools", {"nodePool": pool})
 
 
 @pytest.fixture(scope="module")
 def cluster(small_sandbox):
     """Ours: `mine` and `borrowed` (on the foreign pool). Not ours: `theirs`, `waiting` and Slice `manual`."""
-    sandbox = small_sandbox
+    sandbox = add_policy(small_sandbox)
     change(sandbox, "setup", "--count=3")
     for name in ("mine", "theirs"):
         start_job(sandbox, name, "4x4x4", by_hand=name == "theirs")

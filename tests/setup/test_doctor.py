@@ -1,7 +1,7 @@
 import pytest
 
 from tests.harness.background import eventually
-from tests.setup.scenery import SLICE_CONTROLLER, change, findings, get, start_job
+from tests.setup.scenery import SLICE_CONTROLLER, add_policy, change, findings, get, start_job
 from tpuctl.cluster.slices import Slice
 from tpuctl.kube import resources
 
@@ -21,7 +21,7 @@ def cluster(small_sandbox):
         "slice-controller-health",
     )
     assert (code, bare) == (1, dict.fromkeys(missing, "error") | {"lws-health": "warning"})
-    change(small_sandbox, "setup")
+    change(add_policy(small_sandbox), "setup")
     return small_sandbox
 
 

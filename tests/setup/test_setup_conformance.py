@@ -1,10 +1,21 @@
 """Setup against the guide, the real release manifests, a real API server, and real gcloud and kubectl."""
 
 import os
+import re
 
 import pytest
 
-from tests.setup.scenery import change, findings, get, having, kueue_config, names, writes_in, written
+from tests.setup.scenery import (
+    add_policy,
+    change,
+    findings,
+    get,
+    having,
+    kueue_config,
+    names,
+    writes_in,
+    written,
+)
 from tpuctl.documents import bodies, read_documents
 from tpuctl.kube import resources
 from tpuctl.provision.steps import key_of
@@ -49,7 +60,7 @@ def test_the_exported_script_leaves_setup_nothing_to_do(real, tool, tmp_path):
 
 def test_the_real_releases_install_with_their_webhooks_last_and_never_drift(real, reference):
     change(real, "cleanup", "--all")
-    real.env["TPUCTL_MANIFESTS_DIR"] = str(reference / "upstream")
+    add_policy(real).env["TPUCTL_MANIFESTS_DIR"] = str(reference / "upstream")
     assert not [name for name in names(real, resources.CRD) if name.endswith("x-k8s.io")]
     # Every write is sent with strict validation, here against the upstream CRDs.
     requests = writes_in(real.run("setup", "--yes", "-v", *CHOICES, check=True).err)
@@ -81,9 +92,11 @@ def test_the_real_releases_install_with_their_webhooks_last_and_never_drift(real
     assert findings(real, "-n", "vision") == (0, {})
 
 
-def test_a_researcher_can_run_a_job_but_not_set_up(real):
+def test_a_researcher_can_run_a_job_but_not_set_up(real, tmp_path):
     env = {"KUBECONFIG": real.apiserver.user("o'neil").env["KUBECONFIG"]}
-    real.run("submit", "-n", "vision", "--topology", "2x2x1", "--wait", env=env, check=True)
+    (tmp_path / "run.py").write_text("print(1)\n")
+    job = ("--topology", "2x2x1", "--script", tmp_path / "run.py")
+    real.run("submit", "-n", "vision", *job, "--wait", env=env, check=True)
     assert real.run("jobs", "list", "-n", "default", env=env).code == 4
     code, found = findings(real, "-n", "vision", env=env)
     assert (code, found["kubernetes-permissions"], "queue" in found) == (0, "warning", False)
@@ -92,3 +105,10 @@ def test_a_researcher_can_run_a_job_but_not_set_up(real):
         ("ClusterRoleBinding", "tpuctl-fleet-viewer"),
     }
     assert len(get(real, resources.ROLE_BINDING, "tpuctl-researcher", "vision")["subjects"]) == 2
+
+
+def test_cleanup_leaves_nothing_of_the_real_releases(real):
+    change(real, "cleanup", "--all")
+    for resource in (resources.CRD, resources.API_SERVICE, resources.CLUSTER_ROLE, resources.DEPLOYMENT):
+        assert not [name for name in names(real, resource) if re.search("kueue|jobset|lws|tpuctl", name)]
+    assert "vision" in names(real, resources.NAMESPACE)

@@ -3,6 +3,7 @@
 from tests.setup.scenery import (
     KUEUE,
     KUEUE_CONFIG,
+    add_policy,
     await_running,
     change,
     create_by_hand,
@@ -42,7 +43,7 @@ def test_the_guides_cluster_is_adopted_and_its_queue_migrated(sandbox_factory):
     def customise(deployment, config_map):
         config_map["data"][CONFIG_KEY] += "# Slow images.\nwaitForPodsReady:\n  timeout: 40m\n"
 
-    sandbox = sandbox_factory(sub_blocks=1)
+    sandbox = add_policy(sandbox_factory(sub_blocks=1))
     install_by_hand(sandbox, "v0.16.6", customise)
     create_by_hand(sandbox, guide_queue())
 

@@ -6,6 +6,7 @@ from tests.setup.scenery import (
     KUEUE,
     KUEUE_CONFIG,
     SLICE_CONTROLLER,
+    add_policy,
     change,
     findings,
     get,
@@ -34,7 +35,7 @@ def cluster(small_sandbox):
     assert "+        - --reuse-slices=false" in dry_run.out
     refusal = small_sandbox.run("setup", "-v")
     assert (refusal.code, "--yes" in refusal.err, writes_in(refusal.err)) == (2, True, [])
-    change(small_sandbox, "setup", *CHOICES)
+    change(add_policy(small_sandbox), "setup", *CHOICES)
     return small_sandbox
 
 
