@@ -1,11 +1,22 @@
 """What all Kubernetes objects share. Subclass `Record` or `Object` with only the fields you need."""
 
+import re
 from datetime import datetime
 from decimal import Decimal
 
 import msgspec
 
 from tpuctl.errors import UsageError
+
+_SCALES: dict[str, Decimal | int] = {
+    "m": Decimal("0.001"),
+    "": 1,
+    "k": 10**3,
+    "M": 10**6,
+    "G": 10**9,
+    "T": 10**12,
+}
+_SCALES |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 
 
 class Record(msgspec.Struct, rename="camel", frozen=True, gc=False):
@@ -66,7 +77,10 @@ class Object(Record, frozen=True):
 
 
 def quantity(value: str | float) -> Decimal:
-    """The number in `500m` or `8Gi`. The first call imports the Kubernetes library, which is slow."""
+    """The number in `500m` or `8Gi`."""
+    # The usual forms are spared the library, whose import takes longer than most whole commands.
+    if usual := re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,3})?)([mk]?|[KMGT]i|[MGT])", str(value)):
+        return Decimal(usual[1]) * _SCALES[usual[2]]
     from kubernetes.utils import parse_quantity
 
     try:
