@@ -15,8 +15,10 @@ import urllib3
 from aiohttp import web
 
 from tests.harness import background
+from tests.harness.background import eventually
 from tests.harness.process import Shell
 from tests.harness.servers import Server
+from tpuctl.kube import resources
 from tpuctl.sandbox.environment import write_kubeconfig
 from tpuctl.sandbox.options import CLUSTER, CONTEXT, LOCATION, PROJECT
 from tpuctl.sandbox.pki import Authority
@@ -180,15 +182,32 @@ def test_one_token_opens_every_door_and_none_is_open_without_it(sandbox):
     authority = base64.b64decode(cluster["masterAuth"]["clusterCaCertificate"]).decode()
     kube = urllib3.PoolManager(ssl_context=ssl.create_default_context(cadata=authority))
     namespaces = f"https://{cluster['endpoint']}{NAMESPACES}"
-    mirror = sandbox.env["TPUCTL_MIRROR"]
-    asset = "/kubernetes-sigs/jobset/releases/download/v0.12.0/manifests.yaml"
 
     assert sandbox.context == CONTEXT
     assert kube.request("GET", namespaces, headers=token).status == 200
-    assert urllib3.request("GET", mirror + asset).status == 200
     assert kube.request("GET", namespaces).status == 401
     assert urllib3.request("GET", url).status == 401
+
+
+def test_the_mirror_serves_only_under_its_secret_path(small_sandbox):
+    mirror = small_sandbox.env["TPUCTL_MIRROR"]
+    asset = "/kubernetes-sigs/jobset/releases/download/v0.12.0/manifests.yaml"
+    assert urllib3.request("GET", mirror + asset).status == 200
     assert urllib3.request("GET", mirror.rpartition("/")[0] + asset).status == 404
+
+
+def test_with_real_controllers_releases_are_the_users_and_logs_skip_the_server(lab, small_server):
+    server = small_server()
+    options = {"kubeconfig": server.kubeconfig, "real_controllers": True, "sub_blocks": 1}
+    with lab.sandbox("controllers", {"TPUCTL_MANIFESTS_DIR": "/releases"}, **options) as sandbox:
+        assert (sandbox.env["TPUCTL_MANIFESTS_DIR"], sandbox.env.get("TPUCTL_MIRROR")) == ("/releases", None)
+        sandbox.run("pools", "create", "--yes", check=True)
+        node = server.kube.list(resources.NODE, into=dict)[0]["metadata"]["name"]
+        spec = {"nodeName": node, "containers": [{"name": "main", "image": "x"}]}
+        server.kube.create(resources.POD.manifest("one", "default", spec=spec))
+        log = resources.POD.path("one", "default", "log")
+        eventually(lambda: b"[sandbox]" in sandbox.request("GET", log).data)
+    assert log not in [request.path for request in server.requests]
 
 
 def test_faults_reach_clients_of_either_server(sandbox):

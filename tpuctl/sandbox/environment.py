@@ -21,20 +21,23 @@ OFFLINE = {
 }
 METADATA_VARIABLES = ("GCE_METADATA_HOST", "GCE_METADATA_IP", "GCE_METADATA_ROOT")
 
+_RELEASE_SOURCES = ("TPUCTL_MIRROR", "TPUCTL_MANIFESTS_DIR")
 _FOREIGN_PREFIXES = ("TPUCTL_", "CLOUDSDK_", "GOOGLE_", "GCLOUD_", "GCE_", "KUBERNETES_")
 _NEEDED_TO_RUN_GCLOUD = ("CLOUDSDK_PYTHON", "CLOUDSDK_ROOT_DIR")
 
 
 def variables(
-    directory: Path, *, token: str, google: str, mirror: str, inherited: Mapping[str, str]
+    directory: Path, *, token: str, google: str, mirror: str | None, inherited: Mapping[str, str]
 ) -> dict[str, str]:
+    """Without a `mirror`, releases come from where the user gets them."""
+    own_sources = {name: inherited[name] for name in _RELEASE_SOURCES if name in inherited}
     bypassed = inherited.get("no_proxy") or inherited.get("NO_PROXY")
     no_proxy = ",".join(filter(None, [bypassed, "127.0.0.1,localhost"]))
     return {
         DIRECTORY_VARIABLE: str(directory),
         "TPUCTL_CONFIG": os.devnull,
         "TPUCTL_CACHE_DIR": str(directory / "cache"),
-        "TPUCTL_MIRROR": mirror,
+        **({"TPUCTL_MIRROR": mirror} if mirror else own_sources),
         "KUBECONFIG": str(directory / "kubeconfig"),
         "KUBECACHEDIR": str(directory / "cache" / "kubectl"),
         "CLOUDSDK_CONFIG": str(directory / "gcloud"),

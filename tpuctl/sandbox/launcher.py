@@ -16,6 +16,7 @@ from tpuctl.kube.client import Kube
 from tpuctl.kube.config import Context, Server, User
 from tpuctl.sandbox import control, environment, releases, upstream
 from tpuctl.sandbox.apiserver.gate import INTERNAL_USER, Gate
+from tpuctl.sandbox.apiserver.kubelets import Kubelets
 from tpuctl.sandbox.apiserver.server import ApiServer
 from tpuctl.sandbox.apiserver.staging import gate_faults
 from tpuctl.sandbox.cluster import Cluster
@@ -44,6 +45,10 @@ async def running(
         if options.kubeconfig:
             real = upstream.connect(options.kubeconfig, options.context)
             backend = upstream.forwarder(real, client)
+            if options.real_controllers:
+                backend = upstream.with_local_logs(
+                    backend, real, Kubelets(client, authority.client_context())
+                )
         else:
             backend = ApiServer(gate, client, authority.client_context()).handle
         serving_kube = listening(gate.application(backend), authority.server_context())
@@ -67,7 +72,8 @@ async def running(
             directory,
             token=token,
             google=await stack.enter_async_context(listening(apis)),
-            mirror=await stack.enter_async_context(_mirror()),
+            # A real cluster would run the stand-in releases' images, which need the real manifests.
+            mirror=None if options.real_controllers else await stack.enter_async_context(_mirror()),
             inherited=os.environ,
         )
 

@@ -1,6 +1,7 @@
 """A real API server under the sandbox, reached with the credentials of the user's kubeconfig."""
 
 import asyncio
+import re
 from pathlib import Path
 
 import aiohttp
@@ -8,12 +9,17 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from yarl import URL
 
-from tpuctl.documents import Manifest
+from tpuctl.documents import Manifest, dig
 from tpuctl.errors import UsageError
+from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.config import Context, load_kubeconfig
+from tpuctl.sandbox.apiserver.kubelets import Kubelets
+from tpuctl.sandbox.cluster.nodes import is_ours
 from tpuctl.sandbox.serving import relay
 from tpuctl.settings import ClusterRef
+
+_POD_LOG = re.compile(r"/api/v1/namespaces/(?P<namespace>[^/]+)/pods/(?P<name>[^/]+)/log")
 
 
 def connect(kubeconfig: Path, context_name: str | None) -> Kube:
@@ -51,3 +57,20 @@ def forwarder(kube: Kube, client: aiohttp.ClientSession) -> Handler:
         return await relay(request, client, url, identity.items(), proxy=server.proxy_url, **route)
 
     return forward
+
+
+def with_local_logs(forward: Handler, kube: Kube, kubelets: Kubelets) -> Handler:
+    """An API server in a container, as kind's is, cannot reach the sandbox's kubelet on loopback."""
+
+    def locate(namespace: str, name: str) -> tuple[Manifest, Manifest] | None:
+        pod = kube.find(resources.POD, name, namespace, into=Manifest)
+        host = dig(pod, "spec", "nodeName")
+        node = kube.find(resources.NODE, host, into=Manifest) if host else None
+        return (node, pod) if pod and node and is_ours(node) else None
+
+    async def handle(request: web.Request) -> web.StreamResponse:
+        asked = _POD_LOG.fullmatch(request.path)
+        found = await asyncio.to_thread(locate, **asked.groupdict()) if asked else None
+        return await (kubelets.ask(request, *found, "log") if found else forward(request))
+
+    return handle

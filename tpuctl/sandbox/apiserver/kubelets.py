@@ -1,20 +1,38 @@
 """pods/log, pods/exec and pods/portforward, which a server passes to the pod's kubelet."""
 
+import ssl
+from dataclasses import dataclass
+
+import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from tpuctl.sandbox.apiserver import kinds
 from tpuctl.sandbox.apiserver.kinds import Object
 from tpuctl.sandbox.apiserver.status import StatusError
-from tpuctl.sandbox.apiserver.store import Store
+from tpuctl.sandbox.serving import relay, require_loopback
 
 SUBRESOURCES = ("log", "exec", "portforward")
 _STREAMS = {"stdin": "input", "stdout": "output", "stderr": "error", "tty": "tty"}
 
 
-def kubelet_url(store: Store, pod: Object, subresource: str, request: web.Request) -> URL:
+@dataclass(frozen=True)
+class Kubelets:
+    client: aiohttp.ClientSession
+    trust: ssl.SSLContext
+
+    async def ask(
+        self, request: web.Request, node: Object, pod: Object, subresource: str
+    ) -> web.StreamResponse:
+        url = require_loopback(_kubelet_url(node, pod, subresource, request))
+        response = await relay(request, self.client, url, ssl=self.trust)
+        if isinstance(response, web.Response) and response.status >= 400:
+            raise StatusError(response.status, (response.text or "").strip())
+        return response
+
+
+def _kubelet_url(node: Object, pod: Object, subresource: str, request: web.Request) -> URL:
     query = request.query
-    base = _address(store, pod)
+    base = _address(node.get("status", {}))
     name = f"{pod['metadata']['namespace']}/{pod['metadata']['name']}"
     if subresource == "portforward":
         ports = [("port", port) for port in query.getall("ports", [])]
@@ -30,12 +48,9 @@ def kubelet_url(store: Store, pod: Object, subresource: str, request: web.Reques
     return (base / "exec" / name / container).with_query(command + streams)
 
 
-def _address(store: Store, pod: Object) -> URL:
-    if not pod["spec"].get("nodeName"):
-        raise StatusError(400, f"pod {pod['metadata']['name']} does not have a host assigned")
-    node = store.get(kinds.NODE, "", pod["spec"]["nodeName"]).get("status", {})
-    hosts = [each["address"] for each in node.get("addresses", ()) if each["type"] == "InternalIP"]
-    port = node.get("daemonEndpoints", {}).get("kubeletEndpoint", {}).get("Port")
+def _address(status: Object) -> URL:
+    hosts = [each["address"] for each in status.get("addresses", ()) if each["type"] == "InternalIP"]
+    port = status.get("daemonEndpoints", {}).get("kubeletEndpoint", {}).get("Port")
     if not hosts or not port:
         raise StatusError(500, "no preferred addresses found")
     return URL.build(scheme="https", host=hosts[0], port=port)

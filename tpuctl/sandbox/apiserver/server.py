@@ -21,7 +21,6 @@ from tpuctl.sandbox.apiserver.reading import Reading, is_watch
 from tpuctl.sandbox.apiserver.registry import Registry
 from tpuctl.sandbox.apiserver.status import StatusError, conflict, respond
 from tpuctl.sandbox.apiserver.store import Store
-from tpuctl.sandbox.serving import relay, require_loopback
 
 _RESOURCE_PATH = re.compile(
     r"/(?:api/(?P<core>v1)|apis/(?P<api>[^/]+/[^/]+))"
@@ -48,7 +47,7 @@ class ApiServer:
     """`handle` serves requests that `gate` has let in. Use it from one event loop only."""
 
     def __init__(self, gate: Gate, client: aiohttp.ClientSession, trust: ssl.SSLContext) -> None:
-        self._gate, self._client, self._kubelet_trust = gate, client, trust
+        self._gate, self._kubelets = gate, kubelets.Kubelets(client, trust)
         self._store = Store()
         self._registry = Registry(self._store, Admission(self._store, client))
         self.load(
@@ -167,13 +166,11 @@ class ApiServer:
         return _no_such_api()
 
     async def _ask_kubelet(self, request: web.Request, pod: Object, subresource: str) -> web.StreamResponse:
-        if subresource == "log" and not pod["spec"].get("nodeName"):
+        if host := pod["spec"].get("nodeName"):
+            return await self._kubelets.ask(request, self._store.get(kinds.NODE, "", host), pod, subresource)
+        if subresource == "log":
             return web.Response(status=204)
-        url = require_loopback(kubelets.kubelet_url(self._store, pod, subresource, request))
-        response = await relay(request, self._client, url, ssl=self._kubelet_trust)
-        if isinstance(response, web.Response) and response.status >= 400:
-            raise StatusError(response.status, (response.text or "").strip())
-        return response
+        raise StatusError(400, f"pod {pod['metadata']['name']} does not have a host assigned")
 
     def _bind(self, target: _Target, binding: Object) -> web.Response:
         pod = self._store.get(*target.address)

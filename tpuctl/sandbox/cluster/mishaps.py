@@ -88,8 +88,7 @@ class Mishaps:
 
     def _change(self, nodes: Iterable[Obj], change: Callable[[Obj], None]) -> None:
         for node in nodes:
-            with self._store.edit(node) as draft:
-                change(draft)
+            self._store.amend(node, change)
 
     def _degrade_cube(self, job: str = "", pool: str = "", node: str = "") -> str:
         host = self._target(job, pool, node)
@@ -138,8 +137,8 @@ class Mishaps:
     def _reject_check(self, job: str = "") -> str:
         if not (workload := next(filter(checks_of, self._workloads(job)), None)):
             raise UsageError("No such job holds quota.", fix="Submit one, and wait until it is forming.")
-        with self._store.edit(workload) as draft:
-            checks_of(draft)[0].update(state="Rejected", message="Rejected by a sandbox fault")
+        verdict = {"state": "Rejected", "message": "Rejected by a sandbox fault"}
+        self._store.amend(workload, lambda draft: checks_of(draft)[0].update(verdict))
         return f"The admission check of Workload {name_of(workload)} is rejected."
 
     def _crash(self, name: str = KUEUE) -> str:

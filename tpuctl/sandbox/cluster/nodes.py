@@ -15,6 +15,7 @@ from tpuctl.sandbox.cluster.objects import (
     labels_of,
     name_of,
     set_condition,
+    uid_of,
 )
 from tpuctl.sandbox.cluster.store import Store
 from tpuctl.sandbox.layout import physical_id
@@ -149,16 +150,17 @@ class Heartbeats:
         self._renewed: dict[str, float] = {}
 
     def reconcile(self) -> None:
-        names = [name_of(node) for node in self._store.all("Node") if is_ours(node)]
         oldest = time.monotonic() - _HEARTBEAT_SECONDS
-        self._store.each(
-            [n for n in names if self._renewed.get(n, oldest) <= oldest], self._renew, together=True
-        )
+        ours = filter(is_ours, self._store.all("Node"))
+        due = [node for node in ours if self._renewed.get(uid_of(node), oldest) <= oldest]
+        self._store.each(due, self._renew, together=True)
         self._store.wake_in(_HEARTBEAT_SECONDS / 3)
 
-    def _renew(self, name: str) -> None:
+    def _renew(self, node: Obj) -> None:
+        name = name_of(node)
         spec = {"holderIdentity": name, "leaseDurationSeconds": 40, "renewTime": f"{now():%FT%T.%f}Z"}
-        self._store.kube.apply(
-            _LEASE.manifest(name, "kube-node-lease", spec=spec), manager="sandbox", force=True
-        )
-        self._renewed[name] = time.monotonic()
+        lease = _LEASE.manifest(name, "kube-node-lease", spec=spec)
+        owner = {"apiVersion": NODE.api_version, "kind": NODE.kind, "name": name, "uid": uid_of(node)}
+        lease["metadata"]["ownerReferences"] = [owner]
+        self._store.kube.apply(lease, manager="sandbox", force=True)
+        self._renewed[uid_of(node)] = time.monotonic()

@@ -128,6 +128,15 @@ class Store(Mirror):
                 version = {"resourceVersion": obj["metadata"]["resourceVersion"]}
                 obj = self.patch(obj, part | {"metadata": part.get("metadata", {}) | version}, subresource)
 
+    def amend(self, obj: Obj, change: Callable[[Obj], None]) -> None:
+        """An edit that no later round would repeat, so it is made again if another writer came first."""
+        while True:
+            with suppress(Conflict):
+                with self.edit(obj) as draft:
+                    change(draft)
+                return
+            obj = self._write("GET", self._path(obj), None)
+
     def patch(self, obj: Obj, patch: Obj, subresource: str = "") -> Obj:
         answer = self._write("PATCH", self._path(obj, subresource), patch)
         if is_deleting(answer) and not finalizers_of(answer) and obj["kind"] not in ("Pod", "Namespace"):
