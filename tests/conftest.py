@@ -6,12 +6,16 @@ from pathlib import Path
 
 import pytest
 
+from tests.harness.given_cluster import sandbox_on
 from tests.harness.lab import Lab
 from tests.harness.tools import ToolMissingError, find_tool
 from tpuctl.sandbox import environment
 
 _REFERENCE_VARIABLE = "TPUCTL_REFERENCE_DIR"
 _REFERENCE = os.environ.get(_REFERENCE_VARIABLE)
+_GIVEN_CLUSTER = os.environ.get("TPUCTL_TEST_KUBECONFIG")
+_MANIFESTS = os.environ.get("TPUCTL_MANIFESTS_DIR")
+_CONTROLLERS = pytest.param("controllers", marks=pytest.mark.controllers)
 
 
 def _unavailable(reason):
@@ -73,12 +77,18 @@ def sandbox_factory(lab, tool, _until_module_ends):
     return start
 
 
-@pytest.fixture(scope="module", params=["small", "real"])
+@pytest.fixture(scope="module", params=["small", "real", *([_CONTROLLERS] if _GIVEN_CLUSTER else [])])
 def sandbox(request, lab, tool):
     """A module may size it with a `SANDBOX_OPTIONS` dict."""
+    options = getattr(request.module, "SANDBOX_OPTIONS", {})
     if request.param == "real":
         tool("kube-apiserver")
-    with lab.sandbox(request.param, **getattr(request.module, "SANDBOX_OPTIONS", {})) as started:
+    if request.param == "controllers":
+        manifests = Path(_MANIFESTS or request.getfixturevalue("reference") / "upstream")
+        starting = sandbox_on(lab, Path(_GIVEN_CLUSTER).resolve(), manifests.resolve(), **options)
+    else:
+        starting = lab.sandbox(request.param, **options)
+    with starting as started:
         yield started
 
 

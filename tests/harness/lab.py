@@ -69,7 +69,7 @@ class Lab(ExitStack):
             yield server
 
     @contextmanager
-    def sandbox(self, backend="small", **options):
+    def sandbox(self, backend="small", env=None, **options):
         """Options are those of `sandbox run`; by default four cubes, and no delays."""
         with ExitStack() as stack:
             apiserver = stack.enter_context(self.apiserver()) if backend == "real" else None
@@ -81,7 +81,7 @@ class Lab(ExitStack):
                 if value is not False
             ]
             argv = ("sandbox", "run", *flags, "--", sys.executable, "-S", "-c", _KEEPER)
-            keeper = self.shell().popen(*argv, stdin=subprocess.PIPE, stderr=None)
+            keeper = self.shell().popen(*argv, stdin=subprocess.PIPE, stderr=None, env=env)
             stack.callback(keeper.kill)
             stack.callback(keeper.communicate, timeout=60)
             announcement = keeper.stdout.readline()
