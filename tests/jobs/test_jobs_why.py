@@ -218,6 +218,25 @@ def forming_over_a_hand_made_sub_slice(s):
     )
 
 
+def _refused_behind_a_leaving_slice(s, since):
+    mine = s.one("Slice")
+    leaving = copy.deepcopy(mine)
+    leaving["metadata"] = {"deletionTimestamp": since, "finalizers": ["gke"]}
+    leaving["metadata"]["name"] = f"s-{mine['spec']['topology']}-0123abcd"
+    mine["status"]["conditions"] = [condition("Ready", "SliceCreationFailed", "in use", "False")]
+    s.add(leaving)
+
+
+@case(FORMING, "forming", "0123abcd, which is being deleted")
+def the_slice_of_a_preempted_job_is_still_going(s):
+    _refused_behind_a_leaving_slice(s, "2999-01-01T00:00:00Z")
+
+
+@case(FORMING, "slice-failed", "0123abcd, which is being deleted but is stuck")
+def the_slice_of_a_preempted_job_never_goes(s):
+    _refused_behind_a_leaving_slice(s, "2020-01-01T00:00:00Z")
+
+
 def _outside_kueue(s):
     s.job["metadata"]["labels"] = {}
     s.remove("Workload")
@@ -272,6 +291,15 @@ def a_disruption_is_not_a_crash(s):
     s.add(pod(2, "Failed", exited(143), conditions=[condition("DisruptionTarget", message="node shutdown")]))
 
 
+@case("life-7-failed", "none", "ran past its deadline")
+def a_deadline_shows_only_on_the_child_job(s):
+    status = {"conditions": [condition("Failed", "DeadlineExceeded")]}
+    child = resources.JOB.manifest(
+        "train-worker-0", "default", labels={labels.JOBSET_NAME: "train"}, status=status
+    )
+    s.add(child, pod(0, "Failed", exited(143)))
+
+
 @case(ADMITTED, "none", "running")
 def running(s):
     s.job["status"]["replicatedJobsStatus"][0]["ready"] = 2
@@ -281,6 +309,20 @@ def running(s):
 def slice_fails_under_a_running_job(s):
     s.job["status"]["replicatedJobsStatus"][0]["ready"] = 2
     s.one("Slice")["status"]["conditions"] = [condition("Ready", "FAILED", "link down", "False")]
+
+
+@case(BUSY, "unknown", "less memory to spare", "Kueue says")
+def pods_that_ask_for_more_memory_than_a_node_has(s):
+    s.end("second")
+    s.kueue_says(
+        """doesn't allow to fit any of 2 slice(s). Total nodes: 64; excluded: resource "memory": 64"""
+    )
+
+
+@case(ADMITTED, "slice-failed", "needs 2 hand-made Slices of 4x8x8", "none active")
+def replicas_that_each_take_any_hand_made_slice(s):
+    s.remove("Workload")
+    s.job["metadata"] |= {"labels": {}, "annotations": {labels.EXCLUSIVE_TOPOLOGY: labels.ACTIVE_SLICE}}
 
 
 @case(ADMITTED, "unknown", "not judged")

@@ -130,6 +130,22 @@ def test_trace_flags_a_stuck_slice_and_recalls_an_eviction(fleet, recording):
     assert (events.count("Admitted"), events.count("EvictedDueToAdmissionCheck")) == (2, 1)
 
 
+def test_trace_leaves_out_what_nodes_did_before_the_job(small_server):
+    nodes = cube(1)
+    workload = workload_on("train", nodes)
+    made = slice_on("default-train-0", "4x4x4", nodes, workload=workload)
+    about = {"kind": "Node", "name": name_of(nodes[0])}
+    events = [
+        resources.EVENT.manifest(
+            reason.lower(), "default", involvedObject=about, reason=reason, lastTimestamp=at
+        )
+        for reason, at in (("RegisteredNode", "2001-01-01T00:00:00Z"), ("Rebooted", "2999-01-01T00:00:00Z"))
+    ]
+    server = small_server([*recordings.slicing_crds(), *nodes, workload, made, *events])
+    entries = server.run("slices", "trace", "train", "--no-follow", "-o", "json", check=True).json
+    assert [entry["event"] for entry in entries if entry["kind"] == "Node"] == ["Rebooted"]
+
+
 def test_trace_follows_a_slice_remade_under_the_same_name(small_server):
     nodes = cube(1)
     workload = workload_on("train", nodes)

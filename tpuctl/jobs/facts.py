@@ -4,7 +4,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from tpuctl.cluster.events import Event
-from tpuctl.cluster.jobs import Job
+from tpuctl.cluster.jobs import Job, JobObject
 from tpuctl.cluster.namespaces import read_namespace
 from tpuctl.cluster.nodes import read_fleet
 from tpuctl.cluster.occupancy import Occupancy, visible_workloads
@@ -102,6 +102,18 @@ class Facts:
         except Forbidden:
             self._note(nodes=None)
             return None
+
+    def passed_deadline(self) -> bool:
+        """A JobSet names only the Job that failed first; the reason is on that Job."""
+        job, endings = self.job, [self.job.conditions]
+        if job.resource == resources.JOBSET:
+            made = self._kube.list_if_allowed(
+                resources.JOB, job.namespace, into=JobObject, labels=job.pod_selector
+            )
+            endings += (Job(resources.JOB, item, []).conditions for item in made or () if job.owns(item))
+        return any(
+            (failed := item.holds("Failed")) and failed.reason == "DeadlineExceeded" for item in endings
+        )
 
     def all_local_queues(self) -> list[LocalQueue]:
         return self._kube.list_if_allowed(resources.LOCAL_QUEUE, into=LocalQueue) or []

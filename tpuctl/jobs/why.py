@@ -5,6 +5,7 @@ import msgspec
 from tpuctl.cluster.jobs import Job, State
 from tpuctl.cluster.slices import Slice
 from tpuctl.jobs.facts import Facts
+from tpuctl.jobs.lint_slices import is_hand_made
 from tpuctl.jobs.pods import failure_text, first_failure, pod_progress, pod_trouble
 from tpuctl.jobs.queued import not_a_slice_job, why_queued
 from tpuctl.jobs.reasons import Cause, Reason, sentence
@@ -61,9 +62,11 @@ def _failed(facts: Facts) -> Reason:
     after = f" after {counted(job.restarts, 'restart')}" if job.restarts else ""
     condition = job.conditions.holds("Failed")
     said = (condition.message or condition.reason) if condition else job.object.status.get("message")
-    pod = first_failure(facts.pods)
-    # Pods that the controller itself ended are no cause.
-    if pod and not (condition and condition.reason == "DeadlineExceeded"):
+    if facts.passed_deadline():  # the pods were then ended by the controller, and are no cause
+        return Reason(
+            "none", f"The job failed{after}: it ran past its deadline.", "Submit it with a longer --deadline."
+        )
+    if pod := first_failure(facts.pods):
         summary = sentence(f"The job failed{after}; first, {failure_text(pod)}")
         return Reason("pods", summary, f"Read its output with `{job.command('logs')} --failed`.")
     summary = sentence(f"The job failed{after}: {said or 'no reason was recorded'}")
@@ -88,6 +91,8 @@ def _slice_trouble(facts: Facts) -> Reason | None:
             fix = f"Run `tpuctl slices delete {rival}`, or submit again: `tpuctl submit` avoids such nodes."
             return Reason("slice-failed", summary, fix)
     for item in slices:
+        if item.state == "SliceCreationFailed" and (leaving := _predecessor(facts, item)):
+            return _behind_predecessor(item, leaving)
         if item.failed:
             summary = sentence(f"Slice {item.name} is {item.state}: {item.message or 'no reason given'}")
             return Reason("slice-failed", summary, _slice_fix(job, item))
@@ -110,11 +115,30 @@ def _slice_fix(job: Job, item: Slice) -> str:
 
 
 def _hand_made_rival(facts: Facts, mine: Slice) -> str | None:
-    others = [item for item in facts.activity.slices or () if not item.made_by_kueue]
+    rival = _overlap(facts, mine, [item for item in facts.activity.slices or () if not item.made_by_kueue])
+    return rival.name if rival else None
+
+
+def _predecessor(facts: Facts, mine: Slice) -> Slice | None:
+    """Kueue hands nodes on once a job's pods are gone, without waiting for its Slices to go."""
+    leaving = [item for item in facts.activity.slices or () if item.metadata.deletion_timestamp]
+    return _overlap(facts, mine, [item for item in leaving if item.name != mine.name])
+
+
+def _overlap(facts: Facts, mine: Slice, others: list[Slice]) -> Slice | None:
     if not others or not (fleet := facts.fleet):
         return None
     nodes = {host.name for host in mine.hosts(fleet)}
-    return next((item.name for item in others if any(host.name in nodes for host in item.hosts(fleet))), None)
+    return next((item for item in others if any(host.name in nodes for host in item.hosts(fleet))), None)
+
+
+def _behind_predecessor(mine: Slice, leaving: Slice) -> Reason:
+    summary = f"Slice {mine.name} waits for the nodes of Slice {leaving.name}, which is being deleted"
+    if leaving.stuck:
+        return Reason(
+            "slice-failed", f"{summary} but is stuck.", f"Run `tpuctl slices describe {leaving.name}`."
+        )
+    return Reason("forming", f"{summary}.", "Wait: this usually takes about a minute.", routine=True)
 
 
 def _forming(facts: Facts) -> Reason:
@@ -169,6 +193,8 @@ def _outside_kueue(facts: Facts) -> Reason | None:
             summary = f"The job waits for the hand-made Slice {forming.name}, which is {forming.state}."
             return Reason("forming", summary, "Wait: this usually takes about a minute.")
         return None
+    if is_hand_made(job.manifest):
+        return _too_few_slices(facts)
     if job.slice_groups:
         return Reason(
             "queue-missing",
@@ -177,6 +203,23 @@ def _outside_kueue(facts: Facts) -> Reason | None:
         )
     dynamic = any(group.asks_tpu7x and labels.ACTIVE_TOPOLOGY not in group.rules.keys for group in job.groups)
     return not_a_slice_job(job) if dynamic else None
+
+
+def _too_few_slices(facts: Facts) -> Reason | None:
+    """For a job whose replicas each take any hand-made Slice of their shape."""
+    job, slices = facts.job, facts.activity.slices
+    ready = sum(
+        item.active and not item.made_by_kueue and item.spec.topology == job.topology for item in slices or ()
+    )
+    if slices is None or not job.topology or ready >= job.replicas:
+        return None
+    summary = (
+        f"The job bypasses Kueue, and needs {counted(job.replicas, 'hand-made Slice')} of {job.topology}"
+    )
+    summary += f"; the cluster has {ready or 'none'} active."
+    return Reason(
+        "slice-failed", summary, f"Make each with `tpuctl slices create NAME --topology {job.topology}`."
+    )
 
 
 def _starting(facts: Facts) -> Reason:

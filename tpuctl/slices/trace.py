@@ -150,5 +150,12 @@ class _Tracer:
 
     def _is_about_us(self, event: Event) -> bool:
         if event.subject.kind == "Node":
-            return event.subject.name in self._hosts
+            # Each node's start-up leaves several events, which would bury the story.
+            return event.subject.name in self._hosts and not self._is_before_story(event)
         return (event.namespace, event.subject.name) in self.workloads
+
+    def _is_before_story(self, event: Event) -> bool:
+        workloads = (self._workloads.objects.get(key) for key in self.workloads)
+        births = (item.metadata.creation_timestamp for item in (*workloads, *self.slices()) if item)
+        beginning = min(filter(None, births), default=None)
+        return bool(beginning and event.time and event.time < beginning)
