@@ -118,15 +118,23 @@ def test_following_gives_each_line_once_across_a_drop_and_a_restart(cluster):
         assert (process.stdout.read(), process.wait()) == ("last\n", 0)
 
 
-def test_following_512_pods_keeps_few_connections(cluster):
+def test_following_512_pods_keeps_few_connections_and_admits_what_it_missed(cluster):
     cluster.add(*map(pod, range(512)))
     with cluster.popen("jobs", "logs", "train", "--all", "-f", "-o", "json", "--timeout", "250s") as process:
         lines = [process.stdout.readline() for _ in range(512)]
         assert cluster.kubelet.most_open <= MOST_STREAMS + MOST_READS
+        cluster.request(
+            "DELETE", resources.POD.path("train-worker-7-63-a0", "default"), {"gracePeriodSeconds": 0}
+        )
+        assert "1 container went away" in process.stderr.readline()
         for log in cluster.kubelet.logs.values():
             log.append(b"bye")
+        # A worker's old pod is read to its end, although a new one has taken its number.
+        cluster.add(pod(510, "Pending", {"waiting": {}}, attempt=1))
         finish(cluster)
         lines += process.stdout.readlines()
         assert process.wait() == 0
     seen = Counter((line["worker"], line["text"]) for line in map(json.loads, lines))
-    assert seen == {(worker, text): 1 for worker in range(512) for text in ("hello", "bye")}
+    assert seen == {(worker, text): 1 for worker in range(511) for text in ("hello", "bye")} | {
+        (511, "hello"): 1
+    }

@@ -5,7 +5,6 @@ import re
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import msgspec
@@ -13,12 +12,12 @@ import msgspec
 from tpuctl.cluster.jobs import Job, JobObject
 from tpuctl.cluster.pods import ContainerStatus, Pod
 from tpuctl.concurrency import start
-from tpuctl.errors import NotFound, Rejected, TimedOut, Unreachable
+from tpuctl.errors import NotFound, Rejected, TimedOut, TpuctlError, Unreachable
 from tpuctl.jobs.workers import Choice, Source, pod_selectors
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube, Stream
 from tpuctl.kube.watch import Watcher
-from tpuctl.reports import counted
+from tpuctl.reports import counted, listed
 from tpuctl.session import Session
 
 MOST_STREAMS = 24
@@ -57,6 +56,8 @@ class _Reader:
         self.source = source
         self.due = 0.0
         self.read_to_end: ContainerStatus | None = None
+        self.streamed = False
+        """Its latest read gave each line as it was written."""
         self._kube, self._request = kube, request
         self._stream: Stream | None = None
         self._stopped = self._resuming = False
@@ -83,6 +84,7 @@ class _Reader:
         path = resources.POD.path(source.pod.name, source.pod.namespace, "log")
         with self._kube.stream(path, query, silence=None if follow else 60) as stream:
             self._stream, self._resuming = stream, True
+            self.streamed = follow and not marker
             for stamp, text in self._unseen(iter(()) if follow and self._stopped else iter(stream)):
                 if not marker:
                     yield LogLine(source.worker, source.pod.name, source.container, stamp or None, text)
@@ -125,13 +127,8 @@ def read_logs(session: Session, job: Job, request: LogRequest, emit: Emit) -> No
     sources = request.choice.sources(job, pods)
     readers = [_Reader(kube, source, request) for source in sources if source.started]
     if not readers:
-        what = (
-            "no failed pod"
-            if request.choice.failed
-            else "no such pod that has started"
-            if pods
-            else "no pods"
-        )
+        what = "no pods" if not pods else "no failed pod" if request.choice.failed else "no such pod"
+        what = "no output yet" if sources else what
         fix = "Its pods are gone; Cloud Logging may still have their output."
         if not job.finished:
             fix = f"Pass --follow to wait for it; `{job.command('why')}` says what holds it up."
@@ -140,12 +137,12 @@ def read_logs(session: Session, job: Job, request: LogRequest, emit: Emit) -> No
         session.reporter.warn(
             f"Left out {counted(len(sources) - len(readers), 'container')} not yet started."
         )
-    _read_in_order(session, readers, emit)
+    _report(_read_in_order(readers, emit))
 
 
-def _read_in_order(session: Session, readers: list[_Reader], emit: Emit) -> None:
-    """One log after another, while the next few are already being fetched."""
-    waiting, errors = deque(readers), []
+def _read_in_order(readers: list[_Reader], emit: Emit) -> dict[_Reader, TpuctlError]:
+    """One log after another, while the next few are already being fetched. Returns the unreadable ones."""
+    waiting, unread = deque(readers), dict[_Reader, TpuctlError]()
     ahead: deque[tuple[_Reader, queue.Queue[list[LogLine] | Exception | None]]] = deque()
     while waiting or ahead:
         while waiting and len(ahead) < 2 * MOST_READS:
@@ -154,13 +151,19 @@ def _read_in_order(session: Session, readers: list[_Reader], emit: Emit) -> None
         reader, batches = ahead.popleft()
         while isinstance(batch := batches.get(), list):
             emit(batch)
-        if isinstance(batch, _UNREADABLE) and len(readers) > 1:
-            session.reporter.warn(f"Cannot read {reader.source.pod.name}: {batch.detail or batch.message}")
-            errors.append(batch)
+        if isinstance(batch, _UNREADABLE):
+            unread[reader] = batch
         elif batch:
             raise batch
-    if errors:
-        raise type(errors[0])(f"{counted(len(errors), 'log')} could not be read.", fix="Try again.")
+    return unread
+
+
+def _report(unread: dict[_Reader, TpuctlError]) -> None:
+    if error := next(iter(unread.values()), None):
+        pods = listed(dict.fromkeys(reader.source.pod.name for reader in unread))
+        raise type(error)(
+            f"Cannot read the log of {pods}.", detail=error.detail or error.message, fix="Try again."
+        )
 
 
 def _fetch(reader: _Reader, batches: queue.Queue[list[LogLine] | Exception | None]) -> None:
@@ -199,8 +202,8 @@ def follow_logs(session: Session, job: Job, request: LogRequest, emit: Emit) -> 
                     job = job if gone or not current else replace(job, object=current)
                     for text in set(pod_selectors(job)) - mirrors.keys():
                         mirrors[text] = watcher.follow(resources.POD, namespace, into=Pod, labels=text)
-                    pods = (pod for mirror in mirrors.values() for pod in mirror.items)
-                    follower.track(request.choice.sources(job, pods), request)
+                    pods = [pod for mirror in mirrors.values() for pod in mirror.items]
+                    follower.track(request.choice.sources(job, pods), pods, request)
                     request = later
                 if gone or job.finished:
                     follower.finish()
@@ -220,21 +223,41 @@ class _Follower:
         self._streaming: dict[_Reader, bool] = {}
         self._ended: queue.SimpleQueue[tuple[_Reader, Exception | None]] = queue.SimpleQueue()
         self._warned: set[_Reader] = set()
+        self._missed = 0
 
-    def track(self, sources: list[Source], request: LogRequest) -> None:
+    def track(self, sources: list[Source], pods: list[Pod], request: LogRequest) -> None:
         before, self._readers = self._readers, {}
-        for source in sources:
-            key = (source.pod.metadata.uid, source.container)
+        chosen = {(source.pod.metadata.uid, source.container): source for source in sources}
+        # A pod that has been replaced is still read to its end, where its traceback is.
+        present = {pod.metadata.uid: pod for pod in pods}
+        replaced = {
+            key: item.source._replace(pod=present[key[0]])
+            for key, item in before.items()
+            if key[0] in present
+        }
+        for key, source in (replaced | chosen).items():
             reader = self._readers[key] = before.get(key) or _Reader(self._session.kube, source, request)
             if reader.source.status != source.status:
                 reader.due = 0
             reader.source = source
             if key not in before and len(sources) == 1:
                 self._session.reporter.info(f"Following pod {source.pod.name}.")
+        self._missed += sum(
+            reader.has_more and not reader.streamed for key, reader in before.items() if key[0] not in present
+        )
+        if self._missed and not any(pod.metadata.deletion_timestamp for pod in pods):
+            self._admit_loss()
         self._warned &= set(self._readers.values())
         self._session.reporter.spin(
             "" if any(item.started for item in sources) else "Waiting for pods to start"
         )
+
+    def _admit_loss(self) -> None:
+        lost = counted(self._missed, "container")
+        self._session.reporter.warn(
+            f"{lost} went away between two reads; Cloud Logging may have the last lines."
+        )
+        self._missed = 0
 
     def step(self) -> None:
         while not self._ended.empty():
@@ -242,7 +265,8 @@ class _Follower:
         streams = sum(self._streaming.values())
         polls, moment = len(self._streaming) - streams, time.monotonic()
         idle = (item for item in self._readers.values() if item not in self._streaming and item.due <= moment)
-        for reader in sorted(idle, key=lambda item: item.due):
+        # When a gang is torn down, the pod that failed is the one that must not be missed.
+        for reader in sorted(idle, key=lambda item: (not item.source.status.failure, item.due)):
             if polls == MOST_READS:
                 return
             if reader.has_more:
@@ -278,10 +302,14 @@ class _Follower:
                 reader.stop()
         while self._streaming:
             self._collect(quiet=True)
-        with suppress(NotFound):  # the pods went with the job
-            _read_in_order(
-                self._session, [item for item in self._readers.values() if item.has_more], self._emit
-            )
+        rest = [item for item in self._readers.values() if item.has_more]
+        unread = _read_in_order(rest, self._emit)
+        self._missed += sum(
+            isinstance(error, NotFound) and not item.streamed for item, error in unread.items()
+        )
+        if self._missed:  # the pods went with the job
+            self._admit_loss()
+        _report({item: error for item, error in unread.items() if not isinstance(error, NotFound)})
 
     def stop(self) -> None:
         for reader in self._streaming:
