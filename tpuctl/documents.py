@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -21,6 +21,7 @@ MAX_VALUES = 200_000
 MAX_ALIAS_VALUES = 100_000
 
 _MAX_DIRECTIVES = 100
+_PLACEHOLDER = re.compile(r"\$\{[A-Za-z_]\w*+(?::?[-=?][^{}]*+)?\}|\$[A-Z_]{2}\w*+|<[A-Z_]{2}[-A-Z_ ]*+>")
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _TAG = "tag:yaml.org,2002:"
 _ENDS = (yaml.MappingEndEvent, yaml.SequenceEndEvent)
@@ -147,6 +148,18 @@ def dig(value: Any, *path: str | int, default: Any = None) -> Any:
         except (LookupError, TypeError):
             return default
     return default if value is None else value
+
+
+def find_placeholders(
+    value: Any, skip: Container[str], path: tuple[str | int, ...] = ()
+) -> Iterator[tuple[tuple[str | int, ...], str]]:
+    """Each `${NAME}`, `$NAME` or `<NAME>` that was never filled in, outside the fields named in `skip`."""
+    if isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            if key not in skip:
+                yield from find_placeholders(item, skip, (*path, key))
+    elif isinstance(value, str) and (match := _PLACEHOLDER.search(value)):
+        yield path, match[0]
 
 
 def read_file(path: str, *, limit: int = MAX_BYTES) -> bytes:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import Any
 
 import msgspec
 
@@ -12,15 +11,13 @@ from tpuctl.classes.schema import SPEC
 from tpuctl.classes.selection import selection_problems, templates_in
 from tpuctl.classes.shapes import Needed, Pairs, Problem, Text, check_shape
 from tpuctl.classes.spec import BUILT_IN, NAME_PATTERN
-from tpuctl.documents import Document, Manifest, dig, format_path
+from tpuctl.documents import Document, Manifest, dig, find_placeholders, format_path
 from tpuctl.errors import UsageError
 from tpuctl.kube.resources import COMPUTE_CLASS, NAMESPACE
 from tpuctl.reports import Finding
 from tpuctl.tpu import labels
-from tpuctl.tpu.workloads import Path
 
 _SYSTEM_NAMESPACE = re.compile("kube-system|gke-managed-.*|(gke-)?gmp-system|gkebackup")
-_PLACEHOLDER = re.compile(r"\$\{\w+\}|\$[A-Z_]{2,}|<[A-Z_]{2,}>")
 _FREE_TEXT = ("annotations", "description", "instanceMetadata", "args", "status")
 _LABEL_PART = r"[A-Za-z0-9](?:[-\w.]{0,61}[A-Za-z0-9])?"
 _LABEL_KEY = rf"(?:[a-z0-9](?:[-a-z0-9.]{{0,251}}[a-z0-9])?/)?{_LABEL_PART}"
@@ -62,7 +59,7 @@ def _problems(document: Document) -> list[Problem]:
 
 def class_problems(manifest: Manifest) -> list[Problem]:
     """In stages, since each stage trusts what the one before has checked."""
-    if placeholders := list(_placeholders(manifest, ())):
+    if placeholders := list(_placeholders(manifest)):
         return placeholders
     problems = [
         problem
@@ -76,13 +73,9 @@ def class_problems(manifest: Manifest) -> list[Problem]:
     return [*_metadata_problems(metadata), *problems, *refusals(spec), *objections(metadata["name"], spec)]
 
 
-def _placeholders(value: Any, path: Path) -> Iterator[Problem]:
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if key not in _FREE_TEXT:
-                yield from _placeholders(item, (*path, key))
-    elif isinstance(value, str) and (match := _PLACEHOLDER.search(value)):
-        message = f"{match[0]} is an unexpanded placeholder."
+def _placeholders(manifest: Manifest) -> Iterator[Problem]:
+    for path, text in find_placeholders(manifest, _FREE_TEXT):
+        message = f"{text} is an unexpanded placeholder."
         yield Problem(path, "placeholder", message, "Fill it in, for example with envsubst.")
 
 

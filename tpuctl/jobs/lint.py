@@ -1,10 +1,8 @@
 """Offline checks of jobs and their companion documents."""
 
-import re
 from collections.abc import Iterator
-from typing import Any
 
-from tpuctl.documents import Document, Manifest, dig, format_path
+from tpuctl.documents import Document, Manifest, dig, find_placeholders, format_path
 from tpuctl.jobs import names
 from tpuctl.jobs.lint_pods import label_flaws, structure_flaws
 from tpuctl.jobs.lint_slices import slice_flaws
@@ -12,10 +10,9 @@ from tpuctl.jobs.lint_types import Flaw, type_flaws, with_quotes_mended
 from tpuctl.kube import resources
 from tpuctl.reports import Finding
 from tpuctl.tpu import labels
-from tpuctl.tpu.workloads import JOB_KINDS, Path, pod_templates
+from tpuctl.tpu.workloads import JOB_KINDS, pod_templates
 
 _API_VERSIONS = {kind: version for version, kind in resources.KNOWN if kind in JOB_KINDS}
-_PLACEHOLDER = re.compile(r"\$\{[A-Za-z_]\w*+(?::?[-=?][^{}]*+)?\}")
 # What a shell or a program reads later, and may well expand itself.
 _PROGRAM_FIELDS = {"command", "args", "entrypoint", "rayStartParams", "runtimeEnvYAML", "data"}
 _FREE_TEXT_FIELDS = {"value", "annotations", "stringData"}
@@ -24,7 +21,7 @@ _FREE_TEXT_FIELDS = {"value", "annotations", "stringData"}
 def lint_document(document: Document) -> list[Finding]:
     if document.body.get("kind") == resources.COMPUTE_CLASS.kind:
         return []  # The class linter checks all of it, placeholders and metadata too.
-    placeholders = list(_placeholders(document.body, ()))
+    placeholders = list(_placeholders(document.body))
     # Whatever else is wrong with a placeholder's field goes away when it is filled in.
     unfilled = {flaw.path for flaw in placeholders if flaw.severity == "error"}
     flaws = placeholders + [flaw for flaw in _flaws(document.body) if flaw.path not in unfilled]
@@ -108,16 +105,12 @@ def _name(job: Manifest) -> Iterator[Flaw]:
         yield Flaw(("metadata", field), "name-too-long", *problem)
 
 
-def _placeholders(value: Any, path: Path) -> Iterator[Flaw]:
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if key not in _PROGRAM_FIELDS:
-                yield from _placeholders(item, (*path, key))
-    elif isinstance(value, str) and (match := _PLACEHOLDER.search(value)):
-        fix = "Fill it in first, for example with envsubst."
+def _placeholders(manifest: Manifest) -> Iterator[Flaw]:
+    fix = "Fill it in first, for example with envsubst."
+    for path, text in find_placeholders(manifest, _PROGRAM_FIELDS):
         if _FREE_TEXT_FIELDS.isdisjoint(path[-2:]) or path[-1] == labels.SLICE_TOPOLOGY:
-            yield Flaw(path, "placeholder", f"{match[0]} was never expanded.", fix)
-        else:
+            yield Flaw(path, "placeholder", f"{text} was never expanded.", fix)
+        elif text.startswith("${"):  # the other forms may be meant
             # Nothing is quoted, as this may be part of a secret.
             message = "This text holds a ${...}, which Kubernetes passes on as it is."
             yield Flaw(path, "placeholder", message, fix, "warning")
