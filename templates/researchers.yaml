@@ -15,6 +15,9 @@ rules:
     verbs: [get, list, watch, create, patch, delete]
   - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get, list, watch, patch]}
   - {apiGroups: [kueue.x-k8s.io], resources: [localqueues], verbs: [get, list, watch]}
+  # A script travels in a ConfigMap, and a manifest often brings its headless Service.
+  - {apiGroups: [""], resources: [configmaps], verbs: [get, create, patch, delete]}
+  - {apiGroups: [""], resources: [services], verbs: [get, create]}
   - {apiGroups: [""], resources: [pods, pods/log, events], verbs: [get, list, watch]}
   - {apiGroups: [""], resources: [namespaces, persistentvolumeclaims, serviceaccounts], verbs: [get]}
 ---
