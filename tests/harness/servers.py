@@ -29,6 +29,7 @@ from tpuctl.sandbox.apiserver.staging import gate_faults
 from tpuctl.sandbox.pki import Authority
 from tpuctl.sandbox.serving import listening, relay, streaming_client
 
+LOSE_REPLY = object()
 _RBAC = "rbac.authorization.k8s.io"
 _SET_BY_SERVER = ("uid", "resourceVersion", "creationTimestamp", "managedFields")
 
@@ -76,6 +77,7 @@ class Server(Shell):
         """The same cluster through a proxy that keeps `.requests` and can stage `.fault(...)`.
 
         `before(request)` runs, on a thread, ahead of each request: a place to stage a race.
+        If it returns LOSE_REPLY, the request is carried out and the connection then cut.
         """
         credentials = {"Authorization": f"Bearer {self.token}"}
 
@@ -150,8 +152,10 @@ async def _serving(gate, backend, requests, before):
         if gate.users.get(token) != INTERNAL_USER:
             seen = Request(request.method, request.path, dict(request.query), await request.read())
             requests.append(seen)
-            if before:
-                await asyncio.to_thread(before, seen)
+            if before and await asyncio.to_thread(before, seen) is LOSE_REPLY:
+                reply = await handler(request)
+                request.transport.abort()
+                return reply
         return await handler(request)
 
     async with streaming_client() as client:

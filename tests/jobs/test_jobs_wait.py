@@ -174,6 +174,16 @@ def test_a_new_job_under_the_same_name_is_not_the_one_waited_for(server, scene, 
         assert wait.ends() == (1, "deleted")
 
 
+def test_a_server_that_comes_back_refusing_for_a_moment_does_not_end_the_wait(server):
+    with waiting(server) as wait:
+        with unwatched(server, wait, "drop-watches"):
+            for status, count in ((503, 1), (403, 2)):
+                server.fault("kube-errors", status=status, count=count, path="jobsets")
+            set_status(server, {"conditions": [COMPLETED]})
+        assert wait.ends() == (0, "succeeded"), wait.err
+    assert sum(request.path.endswith("jobsets") for request in watches(server)) == 5
+
+
 def test_ctrl_c_leaves_the_job_running(server):
     with waiting(server) as wait:
         wait.process.send_signal(signal.SIGINT)

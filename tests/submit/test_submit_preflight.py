@@ -7,6 +7,7 @@ import pytest
 import yaml
 
 from tests.harness import recordings
+from tests.harness.servers import LOSE_REPLY
 from tests.slices.builders import ago, condition, cube, name_of, relabel, running, slice_on, workload_on
 from tests.submit.samples import CONTAINER, POD, QUEUE, SLICE, at, changed, job, jobset
 from tpuctl.documents import to_yaml
@@ -155,6 +156,8 @@ def test_a_missing_secret_or_claim_is_refused_but_only_warned_of_in_a_file(clust
     refused = server.run("submit", "-f", "-", stdin=to_yaml(unranked))
     assert refused.code == 1
     assert "no PriorityClass medium" in refused.err
+    server.load([resources.PRIORITY_CLASS.manifest("medium", value=500)])
+    assert "priority medium" in server.run("submit", "-f", "-", stdin=to_yaml(unranked), check=True).out
 
 
 def test_jobs_keep_clear_of_hand_made_slices_in_every_affinity_term(cluster):
@@ -207,23 +210,36 @@ def test_a_name_is_never_replaced_and_a_script_belongs_to_its_job(cluster, tmp_p
     assert (stored(server), stored(server, resources.CONFIG_MAP)) == before
 
 
-@pytest.mark.parametrize("ours", [True, False], ids=["lost reply", "lost race"])
-def test_a_create_that_meets_its_own_object_succeeds_and_any_other_leaves_nothing(cluster, tmp_path, ours):
+def test_a_lost_reply_makes_no_second_job(cluster, tmp_path):
+    server, lost = cluster(*cube(1)), set()
+
+    def lose_each_first_reply(request):
+        if request.method != "GET" and "dryRun" not in request.query and request.path not in lost:
+            lost.add(request.path)
+            return LOSE_REPLY
+        return None
+
+    (tmp_path / "run.py").write_text("print(1)\n")
+    with server.proxy(before=lose_each_first_reply) as proxy:
+        result = proxy.run(
+            "submit", "--topology=2x2x1", "--script", tmp_path / "run.py", "-ojson", check=True
+        )
+    assert [item.method for item in writes(server)] == ["POST"] * 4 + ["PATCH"] * 2
+    [made], [script] = stored(server).values(), stored(server, resources.CONFIG_MAP).values()
+    assert result.json["uid"] == made["metadata"]["uid"] == script["metadata"]["ownerReferences"][0]["uid"]
+
+
+def test_losing_the_race_for_a_name_leaves_nothing(cluster, tmp_path):
     server = cluster(*cube(1))
 
     def land_first(request):
-        if request.method == "POST" and "dryRun" not in request.query:
-            body = json.loads(request.body)
-            if ours or body["kind"] == "JobSet":
-                server.kube.create(body if ours else changed(body, {("metadata", "annotations"): None}))
+        if request.path.endswith("jobsets") and "dryRun" not in request.query:
+            server.kube.create(changed(json.loads(request.body), {("metadata", "annotations"): None}))
 
     (tmp_path / "run.py").write_text("print(1)\n")
     with server.proxy(before=land_first) as proxy:
-        proxy.fault("kube-errors", method="POST", count=1)
         result = proxy.run("submit", "--topology", "2x2x1", "--script", tmp_path / "run.py")
-    assert result.code == (0 if ours else 1), result.err
-    assert len(stored(server)) == 1
-    assert len(stored(server, resources.CONFIG_MAP)) == (1 if ours else 0)
+    assert (result.code, len(stored(server)), stored(server, resources.CONFIG_MAP)) == (1, 1, {})
 
 
 def test_companions_are_made_once_and_never_changed(cluster):

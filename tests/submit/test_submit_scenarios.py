@@ -34,6 +34,14 @@ def test_a_bug_fails_at_once_and_a_listed_exit_code_restarts(cluster):
     assert outcome("bug", "1,0") == (1, "failed", 0)
     assert outcome("blip", "42,143,0") == (0, "succeeded", 2)
 
+    # As `kubectl get -o yaml` gives it, with all that admission wrote.
+    ran = cluster.kube.get(resources.JOBSET, "bug", "default", into=dict)
+    again = to_yaml(changed(ran, {("metadata", "name"): "mended"})).replace("1,0", "'0'")
+    result = cluster.run("submit", "-f-", "--topology=2x2x2", *QUICK[2:], stdin=again, check=True)
+    assert result.json["state"] == "succeeded"
+    stored = to_yaml(cluster.kube.get(resources.JOBSET, "mended", "default", into=dict)["spec"])
+    assert "jobset-bug" not in stored and "2x2x1-" not in stored
+
 
 def test_slices_span_blocks_and_the_script_goes_with_the_job(cluster, tmp_path):
     def scripts():
@@ -60,4 +68,4 @@ def test_a_leader_worker_set_serves_on_sub_slices(cluster):
 def test_a_kind_that_is_not_installed_exits_3(cluster):
     result = cluster.run("submit", "-f", "-", stdin=to_yaml(ray_job()))
     assert result.code == 3
-    assert "ray.io" in result.err
+    assert "KubeRay" in result.err

@@ -219,6 +219,6 @@ def _announcement(job: "Submitted") -> str:
         f"{job.replicas} x {job.topology}" if job.topology else None,
         f"namespace {job.namespace}",
         f"queue {job.queue}" if job.queue else "no queue",
-        f"priority {job.priority or 'default'}",
+        f"priority {job.priority or 'default'}" if job.queue else None,
     )
     return f"Submitted {job.kind} {job.name}: {', '.join(filter(None, parts))}."

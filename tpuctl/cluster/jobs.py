@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from difflib import get_close_matches
 from functools import cached_property
 from typing import Literal
 
@@ -16,7 +17,7 @@ from tpuctl.kube.client import Kube
 from tpuctl.kube.records import Object, Status
 from tpuctl.kube.resources import Resource
 from tpuctl.tpu import labels
-from tpuctl.tpu.workloads import PodGroup, pinned_slices, pod_groups, slice_groups
+from tpuctl.tpu.workloads import PodGroup, pinned_slices, pod_groups, priority_of, slice_groups
 
 State = Literal["queued", "forming", "starting", "running", "suspended", "succeeded", "failed"]
 
@@ -46,7 +47,8 @@ class Job:
 
     @property
     def manifest(self) -> Manifest:
-        metadata = {"name": self.name, "labels": self.object.metadata.labels}
+        own = self.object.metadata
+        metadata = {"name": self.name, "labels": own.labels, "annotations": own.annotations}
         return {"kind": self.kind, "metadata": metadata, "spec": self.object.spec}
 
     @property
@@ -63,7 +65,7 @@ class Job:
 
     @property
     def priority(self) -> str | None:
-        return self.object.metadata.labels.get(labels.PRIORITY_CLASS)
+        return priority_of(self.manifest)
 
     def command(self, verb: str) -> str:
         """What to type to act on this job."""
@@ -224,7 +226,9 @@ def read_jobs(kube: Kube, namespace: str | None, selector: str = "") -> tuple[li
     unknown = [resource for resource, items in found.items() if items is None]
     objects = [(resource, item) for resource, items in found.items() for item in items or ()]
     if len(unknown) == len(JOB_RESOURCES):
-        raise Forbidden(f"Not allowed to list jobs on cluster {kube.target}.", fix="See docs/permissions.md.")
+        where = f"namespace {namespace}" if namespace else "all namespaces"
+        message = f"Not allowed to list jobs in {where} on cluster {kube.target}."
+        raise Forbidden(message, fix="Name your namespace with -n, or see docs/permissions.md.")
     try:
         return join_jobs(objects, workloads.result()), unknown
     except ApiMissing:
@@ -256,8 +260,14 @@ def find_job(kube: Kube, reference: str, namespace: str) -> Job:
     if kinds[0].kind in hidden:
         raise Forbidden(f"Not allowed to read {kinds[0].kind}s {where}.", fix="See docs/permissions.md.")
     detail = f"You may not read these kinds, so they were not searched: {', '.join(hidden)}."
+    if objects:
+        raise NotFound(
+            f"{objects[0][0].kind} {name} {where} has no queue, uses no TPUs or is part of another job."
+        )
     fix = "`tpuctl jobs list -A` shows the jobs there are. A finished job is removed once its TTL is over."
-    raise NotFound(f"There is no TPU or queued job {name} {where}.", fix=fix, detail=detail if hidden else "")
+    if near := get_close_matches(name, {item.owner.name for item in workloads.result() or () if item.owner}):
+        fix = f"Did you mean {' or '.join(near)}? {fix}"
+    raise NotFound(f"There is no job {name} {where}.", fix=fix, detail=detail if hidden else "")
 
 
 def resource_named(kind: str) -> Resource:

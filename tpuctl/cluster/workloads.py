@@ -58,7 +58,6 @@ class CheckState(Record, frozen=True):
     name: str = ""
     state: str = ""
     message: str = ""
-    retry_count: int = 0
     last_transition_time: datetime | None = None
 
 
@@ -91,7 +90,6 @@ class WorkloadSpec(Record, frozen=True):
     active: bool = True
     queue_name: str = ""
     priority: int = 0
-    priority_class_ref: _Named = _Named()
 
 
 class Workload(Object, frozen=True):

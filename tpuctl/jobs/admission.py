@@ -133,7 +133,7 @@ def _queue(name: str, namespace: str, queues: Queues) -> Iterator[Reason]:
         return
     if not (local := queues.local_queue(name)):
         choices = listed(sorted(queue.name for queue in queues.local_queues))
-        fix = f"Submit with --queue and one of: {choices}." if choices else ""
+        fix = f"Pick one that exists with --queue: {choices}." if choices else ""
         yield Reason(
             "queue-missing",
             f"There is no LocalQueue {name} in namespace {namespace}.",

@@ -23,7 +23,7 @@ _DELETION_SECONDS = 900
 def set_active(kube: Kube, job: Job, active: bool) -> Change:
     """Through the Workload where there is one: Kueue would undo a change to the job's own `suspend`."""
     if job.finished:
-        raise TpuctlError(f"{job.name} has {job.state} already.", fix="Submit it again to run it again.")
+        raise TpuctlError(f"{job.name} has {job.state} already.", fix="To run it again, submit it anew.")
     if not job.queue and not job.workloads:
         if job.resource == resources.LWS:
             raise TpuctlError(

@@ -9,7 +9,7 @@ from tpuctl.jobs import lint_slices
 from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import REQUIRED_TERMS, TPU_TOLERATION
 from tpuctl.tpu.topology import PARTITION_SHAPES, Topology
-from tpuctl.tpu.workloads import Path, PodGroup
+from tpuctl.tpu.workloads import Path, PodGroup, pod_groups
 
 _DROPPED_SELECTORS = (
     *lint_slices.STATIC_SELECTORS,
@@ -45,6 +45,29 @@ class Editor:
             del dig(self.job, *path[:-1])[path[-1]]
 
 
+def undo_admission(editor: Editor) -> None:
+    """For a job read back from a cluster: what controllers wrote into it would tie it to its earlier run."""
+    job = editor.job
+    if job["kind"] == "Job" and not dig(job, "spec", "manualSelector"):
+        editor.remove(("spec", "selector"))
+        for place in (("metadata",), ("spec", "template", "metadata")):
+            for key in ("controller-uid", "job-name", labels.JOB_CONTROLLER_UID, labels.JOB_NAME):
+                editor.remove((*place, "labels", key))
+    if not dig(job, "metadata", "labels", labels.QUEUE_NAME):
+        return
+    for group in pod_groups(job):
+        for part in ("annotations", "labels"):
+            for key in list(dig(group.template, "metadata", part, default=())):
+                # On pods without a slice, a placement rule is the author's own.
+                if key.startswith(labels.KUEUE) and (group.topology or "/podset-" not in key):
+                    editor.remove((*group.path, "metadata", part, key))
+        for index, gate in reversed(list(enumerate(group.spec.get("schedulingGates", ())))):
+            if str(dig(gate, "name")).startswith(labels.KUEUE):
+                editor.remove((*group.path, "spec", "schedulingGates", index))
+        if group.topology:
+            editor.remove((*group.path, "spec", "nodeSelector", labels.ACTIVE_TOPOLOGY))
+
+
 def convert(editor: Editor, topology: Topology) -> None:
     """Everything but the queue label."""
     job = editor.job
@@ -75,10 +98,14 @@ def _select_nodes(editor: Editor, group: PodGroup, topology: Topology) -> None:
     if moved:
         editor.set((*selector, labels.ACCELERATOR), labels.TPU7X)
     # A demand for health means the new shape's own partitions.
-    for shape in PARTITION_SHAPES:
-        if shape != topology.partition and (state := group.rules.selector.get(labels.partition_state(shape))):
-            editor.remove((*selector, labels.partition_state(shape)))
-            editor.set((*selector, labels.partition_state(topology.partition)), state)
+    health = labels.partition_state(topology.partition)
+    for key in (labels.partition_state(shape) for shape in PARTITION_SHAPES if shape != topology.partition):
+        for path in list(lint_slices.demands(group, key)):
+            if path[-1] == key:
+                editor.set((*selector, health), dig(editor.job, *path))
+                editor.remove(path)
+            else:
+                editor.set((*path, "key"), health)
     if group.rules.untolerated([lint_slices.TPU_TAINT]):
         editor.set((*spec, "tolerations"), [*group.rules.tolerations, dict(TPU_TOLERATION)])
 

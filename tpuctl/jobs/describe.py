@@ -105,12 +105,15 @@ def _timeline(facts: Facts, events: list[Event]) -> list[Moment]:
         for item in _conditions(facts)
         if not told & {(item.kind, item.reason), (item.kind, item.message)}
     ]
-    created = Moment(job.object.metadata.creation_timestamp, job.kind, "Created", "")
+    born = job.object.metadata.creation_timestamp
+    alike: Counter[Moment] = Counter()  # each group of a LeaderWorkerSet says the same
+    for moment in (*moments, *lasting):
+        if not (born and moment.time and moment.time < born):  # as a reused Slice's time is
+            alike[msgspec.structs.replace(moment, count=1)] += moment.count
+    merged = (msgspec.structs.replace(moment, count=count) for moment, count in alike.items())
     # The sort is stable, so what happened within one second keeps this order.
-    return [
-        created,
-        *sorted([*moments, *lasting], key=lambda item: item.time.timestamp() if item.time else float("inf")),
-    ]
+    ordered = sorted(merged, key=lambda item: item.time.timestamp() if item.time else float("inf"))
+    return [Moment(born, job.kind, "Created", ""), *ordered]
 
 
 def _conditions(facts: Facts) -> Iterator[Moment]:

@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass, field, replace
 
+from tpuctl.diffs import portable
 from tpuctl.documents import Document, Manifest, dig, read_documents
 from tpuctl.errors import UsageError
-from tpuctl.jobs.convert import Editor, convert
+from tpuctl.jobs.convert import Editor, convert, undo_admission
 from tpuctl.jobs.lint import lint_document, shape_flaws
 from tpuctl.jobs.lint_slices import is_hand_made, tpu_groups
 from tpuctl.jobs.request import DEFAULT_QUEUE
@@ -45,8 +46,8 @@ def prepare_files(request: FileRequest) -> Prepared:
             prepared.well_formed = False
         else:
             _place(document, request.namespace)
-            if document.body["kind"] in JOB_KINDS:
-                document = replace(document, body=_edit(document.body, request, prepared))
+            is_job, body = document.body["kind"] in JOB_KINDS, document.body
+            document = replace(document, body=_edit(body, request, prepared) if is_job else portable(body))
         prepared.manifests.append(document.body)
         prepared.findings += lint_document(document)
     if prepared.well_formed:
@@ -66,7 +67,9 @@ def _place(document: Document, namespace: str | None) -> None:
 
 
 def _edit(job: Manifest, request: FileRequest, prepared: Prepared) -> Manifest:
-    editor, uses_tpus = Editor(job), bool(tpu_groups(job))
+    editor, uses_tpus = Editor(portable(job)), bool(tpu_groups(job))
+    if "uid" in job["metadata"]:
+        undo_admission(editor)
     converting = request.topology if uses_tpus else None
     if converting:
         convert(editor, converting)

@@ -27,6 +27,11 @@ def interpret(text: str, job: Job) -> Reason | None:
         return Reason("quota", said, "Wait for other jobs of the queue to end, or have the quota raised.")
     if "no topology domains" in text:
         return Reason("never-fits", said, "No Ready node carries the queue's labels: run `tpuctl doctor`.")
+    if (
+        found := re.search(r'resource "(cpu|memory|ephemeral-storage)"', text)
+    ) and f'resource "{labels.TPU_RESOURCE}"' not in text:
+        summary = f"The nodes that would suit have less {found[1]} to spare than a pod requests. {said}"
+        return Reason("unknown", summary, f"Submit again with less {found[1]}, unless other pods hold it.")
     return _no_room(text)
 
 

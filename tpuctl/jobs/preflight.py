@@ -25,7 +25,7 @@ from tpuctl.tpu.fit import place
 from tpuctl.tpu.fleet import Fleet
 from tpuctl.tpu.scheduling import REQUIRED_TERMS
 from tpuctl.tpu.topology import CUBE, HOSTS_PER_CUBE
-from tpuctl.tpu.workloads import pinned_slices, pod_groups, slice_groups
+from tpuctl.tpu.workloads import pinned_slices, pod_groups, priority_of, slice_groups
 
 _FILLING_FOR = timedelta(minutes=30)
 
@@ -122,18 +122,19 @@ def _competition(job: Manifest, facts: Facts) -> Reason | None:
         return None
     if reason.cause not in ("no-capacity", "quota"):
         return reason._replace(fix=f"The job will wait in the queue. {reason.fix}")
-    ranked = dig(job, "metadata", "labels", labels.PRIORITY_CLASS)
-    unless = ", unless its priority lets it preempt" if ranked else ""
+    unless = ", unless its priority lets it preempt" if priority_of(job) else ""
     return reason._replace(fix=f"The job will wait in the queue{unless}.")
 
 
 def refusal(name: str, errors: list[Finding]) -> TpuctlError:
-    first, *others = errors
-    message = f"{name} could never start, so it was not submitted. {first.message}"
-    detail = "\n".join(f"Also: {finding.message} {finding.fix}" for finding in others)
-    return TpuctlError(
-        message, fix=f"{first.fix} To queue it all the same, pass --skip-checks.", detail=detail
+    headline, anyway = (
+        f"{name} could never start, so it was not submitted.",
+        "To queue it all the same, pass --skip-checks.",
     )
+    if len(errors) == 1:
+        return TpuctlError(f"{headline} {errors[0].message}", fix=f"{errors[0].fix} {anyway}")
+    detail = "\n".join(f"- {finding.message} {finding.fix}" for finding in errors)
+    return TpuctlError(headline, fix=anyway, detail=detail)
 
 
 def avoid_hand_made_slices(job: Manifest, facts: Facts) -> list[str]:

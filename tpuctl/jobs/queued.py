@@ -100,10 +100,8 @@ def _no_workload(facts: Facts) -> Reason:
     if named and (known := facts.pod_priority_classes()) is not None and named - known:
         summary = f"The PriorityClass {listed(named - known)} does not exist, so Kueue makes no Workload."
         return Reason("priority-class-missing", summary, "Create it, or remove priorityClassName.", True)
-    if (priority := job.priority or listed(named)) and "priority_classes" in facts.unknown:
-        summary = (
-            f"Kueue has made no Workload for the job, as happens if priority class {priority} is missing."
-        )
+    if job.priority and "priority_classes" in facts.unknown:
+        summary = f"Kueue has made no Workload, as happens if priority class {job.priority} is missing."
         return Reason("unknown", summary, "You may not list priority classes: ask an administrator.")
     fix = f"If that lasts, run `tpuctl doctor`: Kueue may be down, or not set up for {job.kind}s."
     return Reason("unknown", "Kueue has made no Workload for the job yet.", fix, routine=True)

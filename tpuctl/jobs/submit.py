@@ -7,15 +7,15 @@ import msgspec
 
 from tpuctl.concurrency import start
 from tpuctl.documents import Manifest, dig
+from tpuctl.errors import ApiMissing
 from tpuctl.jobs import preflight
 from tpuctl.jobs.create import create_all
 from tpuctl.jobs.references import check_references
+from tpuctl.kube import resources
 from tpuctl.reports import Change, Finding, Reporter, listed
 from tpuctl.session import Session
 from tpuctl.tpu import labels
-from tpuctl.tpu.workloads import JOB_KINDS, slice_groups
-
-_KUEUE = "kueue.x-k8s.io/"
+from tpuctl.tpu.workloads import JOB_KINDS, priority_of, slice_groups
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,9 @@ def submit(session: Session, submission: Submission) -> list[Outcome]:
     ]
     facts = {namespace: preflight.read_facts(kube, namespace) for namespace in namespaces}
     # Queues that arrive with the job cannot be judged before they exist.
-    lenient = submission.skip_checks or any(item["apiVersion"].startswith(_KUEUE) for item in companions)
+    lenient = submission.skip_checks or any(
+        item["apiVersion"].startswith(labels.KUEUE) for item in companions
+    )
     warnings = []
     for job, missing in zip(jobs, references, strict=True):
         known = facts[job["metadata"]["namespace"]]
@@ -79,7 +81,12 @@ def submit(session: Session, submission: Submission) -> list[Outcome]:
     if unknown := facts[namespaces[0]].unknown:
         reporter.info(f"Not allowed to read {listed(unknown, 6)}, so those checks were skipped.")
 
-    made, stored = create_all(kube, companions, jobs)
+    try:
+        made, stored = create_all(kube, companions, jobs)
+    except ApiMissing as error:
+        if resources.RAY_JOB.api_version in error.message:
+            error.fix = "Have the KubeRay operator installed; `tpuctl setup` does not install it."
+        raise
     for companion in made:
         reporter.changed(Change(companion["kind"], companion["metadata"]["name"], "created"))
     return [
@@ -116,7 +123,7 @@ def _report(job: Manifest, cluster: str, warnings: list[str]) -> Submitted:
         uid=metadata["uid"],
         cluster=cluster,
         queue=dig(metadata, "labels", labels.QUEUE_NAME),
-        priority=dig(metadata, "labels", labels.PRIORITY_CLASS),
+        priority=priority_of(job),
         topology=",".join(dict.fromkeys(str(group.topology_text) for group in groups)) or None,
         replicas=sum(group.replicas for group in groups),
         warnings=warnings,

@@ -148,6 +148,12 @@ def pod_templates(manifest: Manifest) -> list[PodGroup]:
     return [PodGroup("main", path, template, replicas if isinstance(replicas, int) else 1, 1)]
 
 
+def priority_of(manifest: Manifest) -> str | None:
+    """Kueue takes the job's label, and failing that the first pod template's PriorityClass."""
+    names = (group.spec.get("priorityClassName") for group in pod_groups(manifest))
+    return dig(manifest, "metadata", "labels", labels.PRIORITY_CLASS) or next(filter(None, names), None)
+
+
 def pinned_slices(manifest: Manifest) -> set[str]:
     """The hand-made Slices that a job's pods select."""
     return {name for group in pod_groups(manifest) if (name := group.rules.pinned_value(labels.ACTIVE_SLICE))}

@@ -121,7 +121,10 @@ def report_unschedulable(store: Store, pod: Obj, obstacles: Counter[str]) -> Non
 def _obstacle(spec: Obj, wanted: Amounts, node: Obj, used: Amounts) -> str:
     if not is_schedulable(node):
         return "node(s) were unschedulable"
-    if excluded := exclusion(NodeRules.of(spec), node):
+    # GKE lets a pod onto nodes that are tainted with a resource which it requests.
+    implied = [{"key": name, "operator": "Exists"} for name in wanted if "/" in name]
+    rules = NodeRules.of(spec)
+    if excluded := exclusion(rules._replace(tolerations=[*rules.tolerations, *implied]), node):
         if excluded.startswith("taint"):
             return f"node(s) had untolerated {excluded}"
         return "node(s) didn't match Pod's node affinity/selector"
