@@ -44,7 +44,8 @@ def settle(sandbox):
         images = {dig(each, "spec", "template", "spec", "containers", 0, "image") for each in daemons}
         of_daemons = [each for each in pods if dig(each, "spec", "containers", 0, "image") in images]
         running = all(dig(each, "status", "phase") == "Running" for each in pods)
-        return running and len(pods) - 2 == len(of_daemons) == sum(wanted) >= 2
+        available = [dig(each, "status", "numberAvailable", default=0) for each in daemons]
+        return running and available == wanted and len(pods) - 2 == len(of_daemons) == sum(wanted) >= 2
 
     eventually(settled)
 

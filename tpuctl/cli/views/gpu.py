@@ -47,7 +47,8 @@ def _card_rows(card: Card, *, stacked: bool) -> list[list[Cell]]:
         card.model,
         card.uuid,
     ]
-    return [row, *([*[""] * 6, holder, "", ""] for holder in others)]
+    gap: list[Cell] = [""]
+    return [row, *([*gap * 6, holder, *gap * 2] for holder in others)]
 
 
 def card_summary(cards: Sequence[Card]) -> str:

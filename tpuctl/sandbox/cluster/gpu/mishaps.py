@@ -88,7 +88,7 @@ class GpuMishaps:
         return f"Card 0 of {name} is unhealthy."
 
     def _set_cards(self, node: str, entries: list[Obj]) -> None:
-        self._store.kube.patch(names.DEVICE, node, None, {"spec": {"devices": entries}})
+        self._store.patch(names.DEVICE.manifest(node), {"spec": {"devices": entries}})
 
     def _downgrade_hami(self) -> str:
         self._set_hami("v2.4.0")
