@@ -15,6 +15,7 @@ from tpuctl.clock import Deadline
 from tpuctl.cloud.auth import IMPERSONATION_VARIABLE, SCOPES, Renewing, Source, Token, find_source
 from tpuctl.cloud.failures import Busy, not_google, translate
 from tpuctl.cloud.records import Record
+from tpuctl.concurrency import start
 from tpuctl.errors import Forbidden, NotFound, TimedOut, UsageError
 from tpuctl.settings import Settings
 from tpuctl.transport import Http
@@ -61,7 +62,7 @@ class Google:
         self.impersonated = settings.impersonate_service_account or os.environ.get(IMPERSONATION_VARIABLE)
         self._debug = debug
         self._connections: dict[Api, Http] = {}
-        self._own = Renewing(lambda: self.source.issue())
+        self._own = Renewing(self._sign_in)
         self._acting = Renewing(self._impersonate) if self.impersonated else self._own
 
     @cached_property
@@ -121,6 +122,14 @@ class Google:
             stop=lambda _: limit.expired and not (patience or self.deadline.expired),
             reraise=True,
         )(attempt)
+
+    def _sign_in(self) -> Token:
+        issuing = start(self.source.issue)
+        if not issuing.ends_within(max(2, self.deadline.remaining)):
+            raise TimedOut(
+                "Timed out waiting for Google credentials.", fix="Run it again, or raise --timeout."
+            )
+        return issuing.result()
 
     def _send(
         self, tokens: Renewing, api: Api, method: str, url: str, body: object, into: type[T], seconds: float

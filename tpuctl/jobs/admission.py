@@ -99,22 +99,14 @@ def chips_wanted(manifest: Manifest) -> int:
     )
 
 
-def amount(value: str | int) -> Decimal:
-    """A quantity, sparing the slow import for the plain numbers that chips come in."""
-    text = str(value)
-    if text.removesuffix("k").isdecimal():
-        return Decimal(text.replace("k", "000"))
-    return quantity(value)
-
-
 def chip_limit(queue: ClusterQueue, flavor: FlavorQuotas) -> Decimal | None:
     """The most chips the queue can hold in a flavor; None where only its cohort limits it."""
     quota = next((item for item in flavor.resources if item.name == labels.TPU_RESOURCE), None)
     if not quota or not queue.spec.cohort_name:
-        return amount(quota.nominal_quota if quota else 0)
+        return quantity(quota.nominal_quota if quota else 0)
     if quota.borrowing_limit is None:
         return None
-    return amount(quota.nominal_quota) + amount(quota.borrowing_limit)
+    return quantity(quota.nominal_quota) + quantity(quota.borrowing_limit)
 
 
 def _priority(name: str | None, queues: Queues) -> Iterator[Reason]:

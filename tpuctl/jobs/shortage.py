@@ -9,8 +9,9 @@ from tpuctl.cluster.queues import ClusterQueue, Queues
 from tpuctl.cluster.room import Room, find_room
 from tpuctl.cluster.workloads import Workload
 from tpuctl.documents import Manifest
-from tpuctl.jobs.admission import amount, chip_limit, chips_wanted, requests_of, without_label
+from tpuctl.jobs.admission import chip_limit, chips_wanted, requests_of, without_label
 from tpuctl.jobs.reasons import Reason
+from tpuctl.kube.records import quantity
 from tpuctl.reports import listed
 from tpuctl.tpu import labels
 from tpuctl.tpu.fit import Request, place
@@ -48,7 +49,7 @@ def quota_in_use(
         admission, own = other.status.admission, workload and other.metadata.uid == workload.metadata.uid
         if admission and admission.cluster_queue == queue.name and not (other.finished or own):
             for item in admission.pod_set_assignments:
-                users[holder_of(other)] += int(amount(item.resource_usage.get(labels.TPU_RESOURCE, 0)))
+                users[holder_of(other)] += int(quantity(item.resource_usage.get(labels.TPU_RESOURCE, 0)))
     limit, wanted = int(sum(item or 0 for item in limits)), chips_wanted(job)
     if wanted <= (left := limit - users.total()):
         return None

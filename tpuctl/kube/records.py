@@ -85,7 +85,8 @@ def quantity(value: str | float) -> Decimal:
 
     try:
         number = Decimal(parse_quantity(value))
-        int(number)  # refuses NaN and infinity
+        if not abs(number) < 10**40:  # also NaN, infinity, and an exponent that would take minutes to expand
+            raise ValueError(value)
     except (ValueError, ArithmeticError, TypeError) as error:
         raise UsageError(f"{value!r} is not a quantity.", fix="Write it like 4, 500m or 8Gi.") from error
     return number
