@@ -12,7 +12,7 @@ from tpuctl.cluster.nodes import read_fleet
 from tpuctl.cluster.queues import read_queues
 from tpuctl.cluster.slices import Slice
 from tpuctl.concurrency import Task, map_concurrently, start
-from tpuctl.errors import Denied, NotFound, TpuctlError, Unauthenticated, Unreachable, UsageError
+from tpuctl.errors import Denied, NotFound, TimedOut, TpuctlError, Unauthenticated, Unreachable, UsageError
 from tpuctl.kube import resources
 from tpuctl.provision import cluster_checks as inside
 from tpuctl.provision import google_checks as outside
@@ -35,7 +35,7 @@ Checks = dict[str, Callable[[], Iterable[Finding]]]
 class Diagnosis(NamedTuple):
     findings: list[Finding]
     outage: TpuctlError | None
-    """Set if Kubernetes took no request at all: a list of unknowns must not pass for health."""
+    """Set if Kubernetes took no request at all, or time ran out: unknowns must not pass for health."""
 
 
 def diagnose(session: Session) -> Diagnosis:
@@ -56,7 +56,7 @@ def diagnose(session: Session) -> Diagnosis:
         try:
             return list(checks[rule]())
         except TpuctlError as error:
-            if isinstance(error, Unauthenticated | Unreachable):
+            if isinstance(error, Unauthenticated | Unreachable | TimedOut):
                 outages[rule] = error
             message = f"Not checked: {error.message} {error.detail}".strip()
             return [Finding("unknown", rule, message, error.fix)]
@@ -68,7 +68,9 @@ def diagnose(session: Session) -> Diagnosis:
             "unknown", "kubernetes", f"Nothing in the cluster was checked. {outage.message}", outage.fix
         )
         return Diagnosis([*(item for item in findings if item.rule not in inner), summary], outage)
-    return Diagnosis(findings, None)
+    return Diagnosis(
+        findings, next((error for error in outages.values() if isinstance(error, TimedOut)), None)
+    )
 
 
 def _read_layout(session: Session) -> Layout:
