@@ -18,3 +18,8 @@ def escape_quoted(text: str) -> str:
 def is_utf8(text: str) -> bool:
     """False for a variable or a file name that held other bytes."""
     return not re.search("[\ud800-\udfff]", text)
+
+
+def comma_separated(values: list[str] | None) -> tuple[str, ...]:
+    """The values of an option that may be repeated, or hold several."""
+    return tuple(part.strip() for text in values or () for part in text.split(","))

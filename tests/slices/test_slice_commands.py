@@ -130,7 +130,7 @@ def test_trace_flags_a_stuck_slice_and_recalls_an_eviction(fleet, recording):
     assert (events.count("Admitted"), events.count("EvictedDueToAdmissionCheck")) == (2, 1)
 
 
-def test_trace_leaves_out_what_nodes_did_before_the_job(small_server):
+def test_trace_leaves_out_what_nodes_did_before_the_job_and_tells_of_reuse(small_server):
     nodes = cube(1)
     workload = workload_on("train", nodes)
     made = slice_on("default-train-0", "4x4x4", nodes, workload=workload)
@@ -141,9 +141,15 @@ def test_trace_leaves_out_what_nodes_did_before_the_job(small_server):
         )
         for reason, at in (("RegisteredNode", "2001-01-01T00:00:00Z"), ("Rebooted", "2999-01-01T00:00:00Z"))
     ]
+    made["metadata"]["creationTimestamp"], workload["metadata"]["creationTimestamp"] = ago(60), ago(1)
     server = small_server([*recordings.slicing_crds(), *nodes, workload, made, *events])
     entries = server.run("slices", "trace", "train", "--no-follow", "-o", "json", check=True).json
     assert [entry["event"] for entry in entries if entry["kind"] == "Node"] == ["Rebooted"]
+    assert [entry["event"] for entry in entries if entry["kind"] == "Slice"] == [
+        "Created",
+        "ACTIVE",
+        "Reused",
+    ]
 
 
 def test_trace_follows_a_slice_remade_under_the_same_name(small_server):

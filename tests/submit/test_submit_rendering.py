@@ -196,6 +196,13 @@ def test_usage_errors_exit_2_and_large_shapes_warn(tpuctl):
     assert "non-decreasing" in unsorted.err
     assert "4x4x8" in unsorted.err
     assert tpuctl("submit").code == 2
+    for mistake, advice in (
+        (["train.yaml"], "put -f before it"),
+        (["--command", "python train.py"], "after --"),
+        (["--", "python train.py"], "Leave out the quotes"),
+    ):
+        result = tpuctl("submit", "--topology=2x2x1", *mistake)
+        assert (result.code, advice in result.err) == (2, True)
     assert tpuctl("submit", "-f", "job.yaml", "--replicas", "2").code == 2
     large = tpuctl(
         "submit", "--topology=16x16x16", "--dry-run", "-ojson", "--", "sh", "-c", "a | b", check=True

@@ -13,6 +13,7 @@ from tpuctl.cli.views.waiting import await_job
 from tpuctl.clock import parse_duration
 from tpuctl.errors import UsageError
 from tpuctl.reports import counted
+from tpuctl.text import comma_separated
 from tpuctl.tpu.topology import parse_topology
 
 if TYPE_CHECKING:
@@ -44,10 +45,6 @@ def _find(run: Invocation, name: str) -> "Job":
     return find_job(run.session.kube, name, namespace)
 
 
-def _split(values: list[str] | None) -> tuple[str, ...]:
-    return tuple(part.strip() for text in values or () for part in text.split(","))
-
-
 @command(
     app,
     "list",
@@ -72,7 +69,7 @@ def list_(
     from tpuctl.cluster.jobs import State, resource_named
     from tpuctl.jobs.listing import JobFilter, list_jobs, watch_jobs
 
-    states = tuple(text.lower() for text in _split(state))
+    states = tuple(text.lower() for text in comma_separated(state))
     if wrong := set(states) - set(get_args(State)):
         raise UsageError(f"{min(wrong)!r} is not a state.", fix=f"Use: {', '.join(get_args(State))}.")
     shape = None if topology is None else parse_topology(topology)
@@ -160,7 +157,7 @@ def logs(
         raise UsageError("--worker, --all, --failed and --pod exclude each other.", fix="Pass one of them.")
     if follow and previous:
         raise UsageError("A previous run cannot be followed.", fix="Leave out --follow or --previous.")
-    choice = Choice(parse_workers(_split(worker)), pod, everyone, failed, container)
+    choice = Choice(parse_workers(comma_separated(worker)), pod, everyone, failed, container)
     request = LogRequest(
         choice, tail, None if since is None else max(1, math.ceil(parse_duration(since))), previous
     )

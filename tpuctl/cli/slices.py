@@ -11,6 +11,7 @@ from tpuctl.cli.layout import change_table
 from tpuctl.cli.views import slices as view
 from tpuctl.clock import parse_duration
 from tpuctl.reports import Change, counted, listed
+from tpuctl.text import comma_separated
 from tpuctl.tpu.topology import parse_topology
 
 if TYPE_CHECKING:
@@ -23,10 +24,6 @@ Name = Annotated[
 ]
 Wait = Annotated[bool, typer.Option(help="Wait until GKE has finished.")]
 DryRun = Annotated[bool, typer.Option("--dry-run", help="Show what would be done.")]
-
-
-def _split(values: list[str] | None) -> tuple[str, ...]:
-    return tuple(part.strip() for text in values or () for part in text.split(","))
 
 
 @command(app, "list", example="tpuctl slices list --job train\ntpuctl slices list --state idle --watch")
@@ -51,7 +48,7 @@ def list_(
     from tpuctl.slices.listing import SliceFilter, list_slices, watch_slices
 
     shape = None if topology is None else parse_topology(topology)
-    wanted = SliceFilter(None if run.all_namespaces else namespace, job, _split(state), shape)
+    wanted = SliceFilter(None if run.all_namespaces else namespace, job, comma_separated(state), shape)
     if watch:
         with run.out.live() as show:
             for rows in watch_slices(run.session, wanted, run.session.deadline):
@@ -119,7 +116,7 @@ def create(
     """Make a Slice for a scheduler of your own, on healthy free partitions."""
     from tpuctl.slices.creation import NewSlice, create_slice, plan_slice
 
-    wanted = NewSlice(name, parse_topology(topology), _split(partition), block, allow_degraded)
+    wanted = NewSlice(name, parse_topology(topology), comma_separated(partition), block, allow_degraded)
     if wanted.topology.warning:
         run.out.warn(wanted.topology.warning)
     plan = plan_slice(run.session, wanted)

@@ -143,6 +143,8 @@ def submit(
 
 
 def _from_options(run: Invocation, given: dict[str, Any], token: str) -> request.JobRequest:
+    if given.get("name", "").endswith((".yaml", ".yml", ".json")):
+        raise UsageError(f"{given['name']!r} is not a job name.", fix="To submit a file, put -f before it.")
     if "topology" not in given:
         raise UsageError(
             "No topology is given.", fix="Pass --topology, such as --topology 4x8x8, or -f FILE."
@@ -159,6 +161,12 @@ def _from_options(run: Invocation, given: dict[str, Any], token: str) -> request
         run.out.warn(job.topology.warning)
     if job.across_blocks and job.replicas > _OLD_POD_SET_LIMIT:
         run.out.warn(f"Kueue v0.16 admits at most {_OLD_POD_SET_LIMIT} replicas across blocks.")
+    if not job.script and script.needs_a_shell(job.command):
+        problem = "No shell reads the command, and its first word is not a program's name."
+        fix = "Leave out the quotes around it, set variables with --env, or write `-- bash -c '...'`."
+        if not given.keys() & {"dry_run", "skip_checks"}:
+            raise UsageError(problem, fix=fix)
+        run.out.warn(f"{problem} {fix}")
     if not job.script and script.shell_keeps_sigterm(job.command):
         run.out.warn("The shell will not pass SIGTERM on. Put `exec` before the last step, or use --script.")
     return job

@@ -15,6 +15,8 @@ class WithCommand(TyperCommand):
 
     def parse_args(self, ctx: Any, args: list[str]) -> Any:
         split = args.index("--") if "--" in args else len(args)
+        if any(word.partition("=")[0] == "--command" for word in args[:split]):
+            ctx.fail("Put the command last, after --, as in: -- python train.py")
         return super().parse_args(ctx, [*(f"{_WORD}={word}" for word in args[split + 1 :]), *args[:split]])
 
     def collect_usage_pieces(self, ctx: Any) -> list[str]:

@@ -17,7 +17,7 @@ from tpuctl.kube.client import Kube
 from tpuctl.kube.records import Object, Status
 from tpuctl.kube.resources import Resource
 from tpuctl.tpu import labels
-from tpuctl.tpu.workloads import PodGroup, pinned_slices, pod_groups, priority_of, slice_groups
+from tpuctl.tpu.workloads import PodGroup, pinned_slices, pod_groups, priority_of, slice_groups, topologies_of
 
 State = Literal["queued", "forming", "starting", "running", "suspended", "succeeded", "failed"]
 
@@ -101,7 +101,7 @@ class Job:
 
     @property
     def topology(self) -> str | None:
-        return ",".join(dict.fromkeys(str(group.topology_text) for group in self.slice_groups)) or None
+        return topologies_of(self.manifest)
 
     @property
     def replicas(self) -> int:

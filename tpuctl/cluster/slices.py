@@ -64,10 +64,15 @@ class Slice(Object, frozen=True):
         return self.in_transition and since is not None and now() - since > STUCK_AFTER
 
     @property
-    def released_at(self) -> datetime | None:
-        """When its last job let go of it, if the controller recorded that."""
+    def released(self) -> bool:
+        """Its last job has let go of it, and it is kept for reuse."""
         in_use = self.status.condition(labels.IN_USE_CONDITION)
-        return in_use.last_transition_time if in_use and in_use.status == "False" else None
+        return bool(in_use and in_use.status == "False")
+
+    @property
+    def released_at(self) -> datetime | None:
+        in_use = self.status.condition(labels.IN_USE_CONDITION)
+        return in_use.last_transition_time if in_use and self.released else None
 
     @property
     def state_since(self) -> datetime | None:
@@ -129,8 +134,7 @@ def join_slices(
 def _use_of(item: Slice, live: dict[tuple[str, str], Workload], complete: bool) -> SliceUse:
     if not item.made_by_kueue:
         return SliceUse(item, "hand-made")
-    in_use = item.status.condition(labels.IN_USE_CONDITION)
-    if in_use and in_use.status == "False":
+    if item.released:
         return SliceUse(item, "idle")
     if workload := next((live[key] for key in item.claimants if key in live), None):
         return SliceUse(item, "in-use", workload)

@@ -124,6 +124,4 @@ def wait_until_gone(session: Session, jobs: Sequence[Job]) -> None:
 
 
 def _kept(item: Slice) -> bool:
-    """A released Slice stays for reuse."""
-    in_use = item.status.condition(labels.IN_USE_CONDITION)
-    return bool(in_use and in_use.status == "False" and not item.metadata.deletion_timestamp)
+    return item.released and not item.metadata.deletion_timestamp

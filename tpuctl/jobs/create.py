@@ -27,6 +27,8 @@ def create_all(
                 _adopt_scripts(kube, made[-1], made)
     except Unreachable as error:
         error.fix = "The job may exist all the same: look with `tpuctl jobs list` before you submit it again."
+        if "failed calling webhook" in error.detail:
+            error.fix = f"A controller is down, and `tpuctl doctor` says which. {error.fix}"
         raise
     except TpuctlError:
         if len(made) <= len(companions):

@@ -12,6 +12,7 @@ from tpuctl.jobs import names
 from tpuctl.jobs.script import Script, read_script
 from tpuctl.jobs.variables import SecretRef, parse_secrets, read_variables
 from tpuctl.settings import Settings
+from tpuctl.text import comma_separated
 from tpuctl.tpu.topology import Topology, parse_topology
 
 DEFAULT_QUEUE = "lq"
@@ -138,7 +139,7 @@ def parse_labels(entries: list[str]) -> dict[str, str]:
 def parse_exit_codes(entries: list[str]) -> frozenset[int]:
     """`42`, `1,2` or `128-255`."""
     codes: set[int] = set()
-    for part in (part.strip() for entry in entries for part in entry.split(",")):
+    for part in comma_separated(entries):
         match = re.fullmatch(r"([0-9]{1,3})(?:-([0-9]{1,3}))?", part)
         first, last = (int(match[1]), int(match[2] or match[1])) if match else (0, 0)
         if not 1 <= first <= last <= 255:

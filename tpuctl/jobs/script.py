@@ -76,6 +76,11 @@ def smoke_test(chips: int) -> tuple[str, ...]:
     return ("bash", "-c", install_and_run, "smoke-test", _COUNT_DEVICES, str(chips * _DEVICES_PER_CHIP))
 
 
+def needs_a_shell(command: Sequence[str]) -> bool:
+    """Whether the first word is a whole line or an assignment. That would fail only after the queue."""
+    return bool(command and re.search(r"\s|^\w+=", command[0]))
+
+
 def shell_keeps_sigterm(command: Sequence[str]) -> bool:
     """Whether this is `bash -c` with several steps, where a stop signal would end at the shell."""
     match command:

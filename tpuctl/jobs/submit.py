@@ -15,7 +15,7 @@ from tpuctl.kube import resources
 from tpuctl.reports import Change, Finding, Reporter, listed
 from tpuctl.session import Session
 from tpuctl.tpu import labels
-from tpuctl.tpu.workloads import JOB_KINDS, priority_of, slice_groups
+from tpuctl.tpu.workloads import JOB_KINDS, priority_of, slice_groups, topologies_of
 
 
 @dataclass(frozen=True)
@@ -124,7 +124,7 @@ def _report(job: Manifest, cluster: str, warnings: list[str]) -> Submitted:
         cluster=cluster,
         queue=dig(metadata, "labels", labels.QUEUE_NAME),
         priority=priority_of(job),
-        topology=",".join(dict.fromkeys(str(group.topology_text) for group in groups)) or None,
+        topology=topologies_of(job),
         replicas=sum(group.replicas for group in groups),
         warnings=warnings,
     )

@@ -65,6 +65,10 @@ class SliceHistory:
                 yield self._step(item, None if live else item.released_at, "Released", "kept for reuse")
             elif told.claim:
                 yield self._step(item, None, "Reused", f"by Workload {claim}")
+            elif workload and _is_older(item, workload):
+                in_use = item.status.condition(labels.IN_USE_CONDITION)
+                time = in_use.last_transition_time if in_use and not live else None
+                yield self._step(item, time, "Reused", f"by Workload {claim}")
             told.claim = claim
         if item.stuck and not told.stuck:
             told.stuck = True
@@ -101,10 +105,12 @@ def _entry(
 
 
 def _claim(item: Slice) -> str | None:
-    in_use = item.status.condition(labels.IN_USE_CONDITION)
-    if in_use and in_use.status == "False":
-        return "idle"
-    return next((name for _, name in item.claimants), None)
+    return "idle" if item.released else next((name for _, name in item.claimants), None)
+
+
+def _is_older(item: Slice, workload: Workload) -> bool:
+    made, queued = item.metadata.creation_timestamp, workload.metadata.creation_timestamp
+    return bool(made and queued and made < queued)
 
 
 def _hidden_by_check(item: Slice, workload: Workload | None) -> str:

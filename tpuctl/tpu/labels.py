@@ -110,5 +110,6 @@ MANAGED_LABELS = {MANAGED: "true"}
 PART = "tpuctl.dev/part"
 CHOSEN_SIZES = "tpuctl.dev/chosen-sizes"
 CONFIG_VERSION = "tpuctl.dev/config-version"
+CORDONED = "tpuctl.dev/cordoned"
 PREVIOUS = "tpuctl.dev/previous"
 SPARE_CUBES = "tpuctl.dev/spare-cubes"

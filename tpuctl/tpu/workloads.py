@@ -148,6 +148,11 @@ def pod_templates(manifest: Manifest) -> list[PodGroup]:
     return [PodGroup("main", path, template, replicas if isinstance(replicas, int) else 1, 1)]
 
 
+def topologies_of(manifest: Manifest) -> str | None:
+    """`4x4x8`, or `2x2x2,4x4x8` for a job of several shapes."""
+    return ",".join(dict.fromkeys(str(group.topology_text) for group in slice_groups(manifest))) or None
+
+
 def priority_of(manifest: Manifest) -> str | None:
     """Kueue takes the job's label, and failing that the first pod template's PriorityClass."""
     names = (group.spec.get("priorityClassName") for group in pod_groups(manifest))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from fractions import Fraction
 from typing import TYPE_CHECKING
@@ -95,6 +96,13 @@ def slice_detail(detail: SliceDetail, width: int | None) -> list[Line]:
     return lines
 
 
+def _which(entry: Entry) -> str:
+    """A job has one Workload, except that a LeaderWorkerSet has one for each group."""
+    if entry.kind == "Workload" and (group := re.fullmatch(r"leaderworkerset-.*-(\d+)-\w{5}", entry.name)):
+        return f" of group {group[1]}"
+    return f" {entry.name}" if entry.kind == "Node" else ""
+
+
 def timeline(entries: Sequence[Entry], width: int | None) -> list[Line]:
     """Fixed columns, since the lines of a live trace are printed one at a time."""
     lines: list[Line] = []
@@ -106,9 +114,9 @@ def timeline(entries: Sequence[Entry], width: int | None) -> list[Line]:
         head: list[Span] = [
             (f"{day}{time:%H:%M:%S} {took:>7} ", "dim"),
             ("! " if entry.problem else "  ", style),
-            (f"{entry.event:21} ", style),
+            (f"{entry.event.partition('DueTo')[0]:21} ", style),  # the detail gives the cause
             (entry.name if entry.kind == "Slice" else entry.kind.lower(), "bold"),
-            (f" {entry.name}" if entry.kind == "Node" else "", ""),
+            (_which(entry), ""),
         ]
         if not entry.detail:
             lines.append(head)
