@@ -8,6 +8,7 @@ import msgspec
 
 from tpuctl.classes.selection import own_class
 from tpuctl.cluster.jobs import JOB_RESOURCES, Job, JobObject, top_level
+from tpuctl.cluster.pods import UNFINISHED
 from tpuctl.concurrency import start
 from tpuctl.documents import Manifest
 from tpuctl.kube import resources
@@ -21,7 +22,6 @@ _CONTROLLERS = (
     *(resources.DEPLOYMENT, resources.STATEFUL_SET, resources.DAEMON_SET, resources.CRON_JOB),
     *JOB_RESOURCES,
 )
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class _PodSpec(Record, frozen=True):
@@ -73,7 +73,7 @@ def take_census(kube: Kube, namespace: str | None) -> Census:
         resource: start(kube.list_if_allowed, resource, namespace, into=JobObject, labels=top_level(resource))
         for resource in _CONTROLLERS
     }
-    pods = kube.list_if_allowed(resources.POD, namespace, into=_Pod, fields=_UNFINISHED)
+    pods = kube.list_if_allowed(resources.POD, namespace, into=_Pod, fields=UNFINISHED)
     found = {resource: task.result() for resource, task in lists.items()}
     objects = {
         Key(resource.kind, item.namespace, item.name): (resource, item)

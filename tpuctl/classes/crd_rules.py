@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from tpuctl.classes.schema import HYPERDISK, RULE
-from tpuctl.classes.shapes import Problem
 from tpuctl.classes.spec import auto_creates, family_of, rules_of
 from tpuctl.documents import Manifest, dig
+from tpuctl.flaws import Flaw
 from tpuctl.tpu.workloads import Path
 
 Refusal = tuple[Path, str, str]
@@ -37,7 +37,7 @@ _CONFIDENTIAL = {
 }
 
 
-def refusals(spec: Manifest) -> Iterator[Problem]:
+def refusals(spec: Manifest) -> Iterator[Flaw]:
     found = [
         *_whole_class(spec),
         *_autopilot(spec),
@@ -48,7 +48,7 @@ def refusals(spec: Manifest) -> Iterator[Problem]:
     for index, rule in enumerate(rules_of(spec)):
         for check in (_machine, _supply, _storage, _node_system, _metadata):
             found += _under(("priorities", index), check(rule))
-    return (Problem(("spec", *path), "class-refused", message, fix) for path, message, fix in found)
+    return (Flaw(("spec", *path), "class-refused", message, fix) for path, message, fix in found)
 
 
 def _under(parent: Path, found: Iterator[Refusal]) -> Iterator[Refusal]:

@@ -4,10 +4,11 @@ import copy
 import re
 from collections.abc import Iterator
 
-from tpuctl.classes.shapes import Many, Pairs, Problem, Text, check_shape
+from tpuctl.classes.shapes import Many, Pairs, Text, check_shape
 from tpuctl.classes.spec import NAME_PATTERN, WITHOUT_OBJECT
 from tpuctl.documents import Document, Manifest, dig, format_path
 from tpuctl.errors import UsageError
+from tpuctl.flaws import Flaw
 from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import REQUIRED_TERMS, NodeRules
 from tpuctl.tpu.workloads import WORKLOAD_KINDS, Path, PodGroup, pod_templates
@@ -60,7 +61,7 @@ def require_workload(documents: list[Document]) -> None:
         raise UsageError("The file holds no workload.", fix=f"Give one of: {', '.join(WORKLOAD_KINDS)}.")
 
 
-def selection_problems(group: PodGroup, inherited: str | None = None) -> Iterator[Problem]:
+def selection_problems(group: PodGroup, inherited: str | None = None) -> Iterator[Flaw]:
     """`inherited` is the class that the namespace would write into the pod."""
     rules, at = group.rules, (*group.path, "spec")
     name = own_class(rules)
@@ -70,23 +71,23 @@ def selection_problems(group: PodGroup, inherited: str | None = None) -> Iterato
     selector = (*at, "nodeSelector", labels.COMPUTE_CLASS)
     if name not in WITHOUT_OBJECT and not re.fullmatch(NAME_PATTERN, name):
         message = f"No ComputeClass can be named {name}."
-        yield Problem(selector, "class-name", message, "Name one that `tpuctl classes list` shows.")
+        yield Flaw(selector, "class-name", message, "Name one that `tpuctl classes list` shows.")
     if rules.selector.get(labels.COMPUTE_CLASS, name) != name:
         message = f"The affinity asks for class {name} and the selector for another; no node has both."
-        yield Problem(selector, "class-selector-conflict", message, "Keep one of the two.")
+        yield Flaw(selector, "class-selector-conflict", message, "Keep one of the two.")
     # Autopilot's older selector values are meant to be combined with these labels.
     for key in [] if name in WITHOUT_OBJECT else conflicting_keys(rules):
         where = ("nodeSelector", key) if key in rules.selector else REQUIRED_TERMS
         message = f"GKE rejects a pod that has a ComputeClass ({name}) and also selects {key}."
         fix = f"Remove it, and set {labels.CLASS_FIELD_OF_SELECTOR[key]} in the class."
-        yield Problem((*at, *where), "class-selector-conflict", message, fix)
+        yield Flaw((*at, *where), "class-selector-conflict", message, fix)
     if group.topology_text is not None:
         message = f"No slicing node belongs to class {name}: a class makes static slices only."
         fix = "Run slice jobs without a class."
-        yield Problem(selector, "class-on-slice-job", message, fix, "warning")
+        yield Flaw(selector, "class-on-slice-job", message, fix, "warning")
 
 
-def _ineffective(group: PodGroup, name: str | None, at: Path) -> Iterator[Problem]:
+def _ineffective(group: PodGroup, name: str | None, at: Path) -> Iterator[Flaw]:
     preferred = [
         expression
         for term in dig(group.spec, *_PREFERRED_TERMS, default=[])
@@ -98,7 +99,7 @@ def _ineffective(group: PodGroup, name: str | None, at: Path) -> Iterator[Proble
     ):
         message = "This selects no ComputeClass: only a required affinity with In and one value does."
         fix = f"Use the nodeSelector {labels.COMPUTE_CLASS}, and put the fallbacks in the class."
-        yield Problem((*at, "affinity"), "class-not-selected", message, fix, "warning")
+        yield Flaw((*at, "affinity"), "class-not-selected", message, fix, "warning")
 
 
 def with_class(documents: list[Document], name: str) -> list[Manifest]:

@@ -4,27 +4,13 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any, NamedTuple
+from typing import Any
 
-from tpuctl.reports import Finding, Severity
+from tpuctl.flaws import Flaw
 from tpuctl.tpu.workloads import Path
 
 INT32 = 2**31 - 1
 INT64 = 2**63 - 1
-
-
-class Problem(NamedTuple):
-    """A finding that knows its field but not yet its file."""
-
-    path: Path
-    rule: str
-    message: str
-    fix: str
-    severity: Severity = "error"
-
-    @property
-    def finding(self) -> Finding:
-        return Finding(self.severity, self.rule, self.message, self.fix)
 
 
 @dataclass(frozen=True)
@@ -67,12 +53,12 @@ Shape = (
 )
 
 
-def check_shape(value: Any, shape: Shape, path: Path = ()) -> Iterator[Problem]:
+def check_shape(value: Any, shape: Shape, path: Path = ()) -> Iterator[Flaw]:
     if isinstance(shape, Needed):
         shape = shape.shape
     if expected := _unmet(value, shape):
         message = f"Expected {expected}, not {_shown(value)}."
-        yield Problem(path, "class-field", message, _correction(value, shape))
+        yield Flaw(path, "class-field", message, _correction(value, shape))
     elif isinstance(shape, Many):
         for index, item in enumerate(value):
             yield from check_shape(item, shape.item, (*path, index))
@@ -89,10 +75,10 @@ def _shown(value: Any) -> str:
     return "null" if value is None else repr(value)[:80]
 
 
-def _check_fields(value: dict[str, Any], fields: Mapping[str, Shape], path: Path) -> Iterator[Problem]:
+def _check_fields(value: dict[str, Any], fields: Mapping[str, Shape], path: Path) -> Iterator[Flaw]:
     for key, shape in fields.items():
         if isinstance(shape, Needed) and key not in value:
-            yield Problem((*path, key), "class-field", f"The field {key} is required here.", f"Add {key}.")
+            yield Flaw((*path, key), "class-field", f"The field {key} is required here.", f"Add {key}.")
     for key, item in value.items():
         if key in fields:
             yield from check_shape(item, fields[key], (*path, key))
@@ -100,7 +86,7 @@ def _check_fields(value: dict[str, Any], fields: Mapping[str, Shape], path: Path
             # Only a warning: a newer GKE may know the field.
             guess = nearest(key, fields)
             fix = f"Did you mean {guess}?" if guess else "Remove it, unless your GKE version documents it."
-            yield Problem((*path, key), "class-unknown-field", f"Unknown field {key}.", fix, "warning")
+            yield Flaw((*path, key), "class-unknown-field", f"Unknown field {key}.", fix, "warning")
 
 
 def nearest(word: object, choices: Any) -> str | None:

@@ -6,6 +6,7 @@ import msgspec
 
 from tpuctl.kube.records import Object, Record, Status
 
+UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 # Waiting reasons that every healthy container passes through.
 _ON_ITS_WAY = ("", "ContainerCreating", "PodInitializing")
 

@@ -2,12 +2,11 @@
 
 import msgspec
 
+from tpuctl.cluster.pods import UNFINISHED
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.records import Object, Record
 from tpuctl.tpu import labels
-
-_UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
 
 
 class _Resources(Record, frozen=True):
@@ -31,7 +30,7 @@ def read_tpu_pods(kube: Kube) -> list[TpuPod]:
     """In every namespace, on a node and not finished."""
     return [
         pod
-        for pod in kube.list(resources.POD, into=TpuPod, fields=_UNFINISHED)
+        for pod in kube.list(resources.POD, into=TpuPod, fields=UNFINISHED)
         if pod.spec.node_name
         and any(labels.TPU_RESOURCE in each.resources.limits for each in pod.spec.containers)
     ]

@@ -1,10 +1,8 @@
 """Percentages and bytes, as Kubernetes and people write them."""
 
 import math
-import re
 from functools import cache
 
-from tpuctl.errors import UsageError
 from tpuctl.kube.records import quantity
 
 Amount = str | int | float
@@ -15,11 +13,7 @@ _UNITS = {"": 1, "Ki": 2**10, "Mi": MIB, "Gi": GIB}
 
 @cache
 def whole(amount: Amount) -> int:
-    """Rounded up, as Kubernetes does. Koordinator's own forms spare a slow import."""
-    if match := re.fullmatch("([0-9]{1,19})(|[KMG]i)", str(amount)):
-        return int(match[1]) * _UNITS[match[2]]
-    if len(str(amount)) > 40 or re.search("[eE][-+]?[0-9]{3}", str(amount)):
-        raise UsageError("This quantity is out of range.", fix="Write it like 50 or 8Gi.")
+    """Rounded up, as Kubernetes does."""
     return math.ceil(quantity(amount))
 
 

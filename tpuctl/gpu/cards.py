@@ -6,12 +6,13 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from tpuctl.cluster.pods import UNFINISHED
 from tpuctl.concurrency import start
 from tpuctl.errors import ApiMissing
 from tpuctl.gpu import names
 from tpuctl.gpu.agents import Agents
 from tpuctl.gpu.allocation import BadAllocation, Share
-from tpuctl.gpu.records import UNFINISHED, Device, DeviceEntry, Pod
+from tpuctl.gpu.records import Device, DeviceEntry, Pod
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 

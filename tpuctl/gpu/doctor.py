@@ -4,13 +4,14 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
+from tpuctl.cluster.pods import UNFINISHED
 from tpuctl.concurrency import start
 from tpuctl.errors import ApiMissing, Forbidden
 from tpuctl.gpu import flags, names
 from tpuctl.gpu.agents import Agents, hami_mismatch
 from tpuctl.gpu.cards import INSTALL_KOORDINATOR, books_of, read_devices
 from tpuctl.gpu.install import GKE_WARNING, Component, read_components, sample_start_ups
-from tpuctl.gpu.records import UNFINISHED, Device, Node, Pod
+from tpuctl.gpu.records import Device, Node, Pod
 from tpuctl.gpu.setup import GATES, INSTALL_HAMI, gates_off, gpu_nodes
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube

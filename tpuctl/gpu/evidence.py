@@ -4,12 +4,13 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from tpuctl.cluster.pods import UNFINISHED
 from tpuctl.concurrency import start
 from tpuctl.gpu import names
 from tpuctl.gpu.agents import Agents
 from tpuctl.gpu.install import StartUp, read_log, read_start_up
 from tpuctl.gpu.probe import Inside, Probe
-from tpuctl.gpu.records import UNFINISHED, Container, DeviceList, Node, Pod
+from tpuctl.gpu.records import Container, DeviceList, Node, Pod
 from tpuctl.gpu.verify import Gpus, read_gpus
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube

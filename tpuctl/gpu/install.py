@@ -4,14 +4,18 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
+import msgspec
+
+from tpuctl.cluster.ownership import managing_tool
 from tpuctl.concurrency import map_concurrently, start
+from tpuctl.documents import Manifest
 from tpuctl.errors import TpuctlError
 from tpuctl.gpu import names
 from tpuctl.gpu.agents import Agents, is_hami, main_container
 from tpuctl.gpu.records import Container, Pod, PodSpec
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
-from tpuctl.kube.records import Object, Record
+from tpuctl.kube.records import Metadata, Object, Record
 
 GKE_WARNING = (
     "Koordinator's shares are not expected to work on stock GKE nodes: they have no NVIDIA container "
@@ -24,7 +28,10 @@ _NRI_BAD = re.compile(
     "nri mode runtime hook server start failed|nri socket path|nri server connection closed"
     "|nri mode runtimehooks is disabled"
 )
-_GITOPS_MARKS = {"argocd.argoproj.io/tracking-id": "Argo CD", "kustomize.toolkit.fluxcd.io/name": "Flux"}
+
+
+class _Metadata(Metadata, frozen=True):
+    managed_fields: tuple[Manifest, ...] = ()
 
 
 class _Template(Object, frozen=True):
@@ -54,6 +61,7 @@ class _Status(Record, frozen=True):
 class Component(Object, frozen=True):
     """A Deployment or a DaemonSet."""
 
+    metadata: _Metadata = _Metadata()
     spec: _Spec = _Spec()
     status: _Status = _Status()
 
@@ -80,11 +88,7 @@ class Component(Object, frozen=True):
 
     @property
     def owner(self) -> str | None:
-        """The tool that would undo a change made behind its back."""
-        marks = self.metadata.labels | self.metadata.annotations
-        if "meta.helm.sh/release-name" in marks or marks.get("app.kubernetes.io/managed-by") == "Helm":
-            return "Helm"
-        return next((tool for mark, tool in _GITOPS_MARKS.items() if mark in marks), None)
+        return managing_tool({"metadata": msgspec.to_builtins(self.metadata)})
 
 
 def read_components(kube: Kube) -> dict[str, Component]:

@@ -2,12 +2,13 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
-from tpuctl.documents import Document, Manifest, dig, format_path
+from tpuctl.documents import Document, Manifest, dig
 from tpuctl.errors import UsageError
+from tpuctl.flaws import Flaw, located
 from tpuctl.gpu import names
-from tpuctl.gpu.amounts import MIB, whole
+from tpuctl.gpu.amounts import MIB
 from tpuctl.gpu.demand import InvalidDemand, demand_of, gpu_requests
 from tpuctl.kube.records import quantity
 from tpuctl.reports import Finding, Severity
@@ -16,14 +17,6 @@ from tpuctl.tpu.workloads import Path, pod_templates
 _LABELS, _NOTES = ("metadata", "labels"), ("metadata", "annotations")
 _LOOKALIKE = re.compile(r"koordinator\.sh/gpu[-._](core|mem|share)")
 _USE_MPS = "Remove it. For MPS, see `tpuctl gpu submit --mps --dry-run`."
-
-
-class _Flaw(NamedTuple):
-    path: Path
-    rule: str
-    message: str
-    fix: str
-    severity: Severity = "error"
 
 
 class _Pod:
@@ -57,16 +50,11 @@ def lint_document(document: Document) -> list[Finding]:
         groups = pod_templates(document.body)
     except TypeError:  # a list that is none, which the job linter reports
         return []
-    findings = []
-    for group in groups:
-        for flaw in _flaws(_Pod(group.template)):
-            path = (*group.path, *flaw.path)
-            place = (document.source, document.line_of(path), format_path(path))
-            findings.append(Finding(flaw.severity, flaw.rule, flaw.message, flaw.fix, *place))
-    return sorted(findings, key=lambda finding: finding.line or 0)
+    flaws = (flaw.under(*group.path) for group in groups for flaw in _flaws(_Pod(group.template)))
+    return located(document, flaws)
 
 
-def _flaws(pod: _Pod) -> Iterator[_Flaw]:
+def _flaws(pod: _Pod) -> Iterator[Flaw]:
     yield from _qos(pod)
     yield from _annotations(pod)
     unreadable = [flaw for at, container in pod.containers.items() for flaw in _quantities(at, container)]
@@ -78,14 +66,12 @@ def _flaws(pod: _Pod) -> Iterator[_Flaw]:
             yield from _container(pod, at, container)
     if pod.asks_mps and pod.asks_hami:
         message = "HAMi-core hangs on a node that runs MPS."
-        yield _Flaw((*_LABELS, names.ISOLATION), "gpu-mps-with-hami", message, "Use one or the other.")
+        yield Flaw((*_LABELS, names.ISOLATION), "gpu-mps-with-hami", message, "Use one or the other.")
     if pod.asks_mps and pod.spec.get("hostIPC") is not True:
-        yield _Flaw(
-            ("spec", "hostIPC"), "gpu-mps-host-ipc", "MPS needs the host's IPC.", "Set hostIPC: true."
-        )
+        yield Flaw(("spec", "hostIPC"), "gpu-mps-host-ipc", "MPS needs the host's IPC.", "Set hostIPC: true.")
 
 
-def _quantities(at: Path, container: Any) -> Iterator[_Flaw]:
+def _quantities(at: Path, container: Any) -> Iterator[Flaw]:
     limits = _mapping(container, "resources", "limits")
     for name, amount in _amounts(container).items():
         section = "requests" if name in _mapping(container, "resources", "requests") else "limits"
@@ -93,40 +79,37 @@ def _quantities(at: Path, container: Any) -> Iterator[_Flaw]:
         if name not in names.GPU_RESOURCES:
             if _LOOKALIKE.match(name):
                 fix = f"Choose from: {', '.join(names.SHARE_RESOURCES)}."
-                yield _Flaw(path, "gpu-resources", f"No node offers {name}.", fix)
+                yield Flaw(path, "gpu-resources", f"No node offers {name}.", fix)
         elif (number := _number(amount)) is None:
-            yield _Flaw(path, "gpu-resources", "This is not a whole amount.", "Write it like 50 or 8Gi.")
+            yield Flaw(path, "gpu-resources", "This is not a whole amount.", "Write it like 50 or 8Gi.")
         elif _number(limits.get(name)) != number:
-            yield _Flaw(
-                path, "gpu-resources", "A GPU request needs an equal limit.", "Set both to one value."
-            )
+            yield Flaw(path, "gpu-resources", "A GPU request needs an equal limit.", "Set both to one value.")
         elif name == names.MEMORY and 0 < number < MIB:
-            yield _Flaw(path, "gpu-resources", f"This is {number} bytes.", "Add the unit, as in 8Gi.")
+            yield Flaw(path, "gpu-resources", f"This is {number} bytes.", "Add the unit, as in 8Gi.")
 
 
 def _number(amount: Any) -> int | None:
     if type(amount) not in (str, int, float):
         return None
     try:
-        number = whole(amount)
-        exact = re.fullmatch("[0-9]+([KMG]i)?", str(amount)) or quantity(amount) == number
+        number = quantity(amount)
     except UsageError:
         return None
-    return number if exact and number >= 0 else None
+    return int(number) if number == int(number) >= 0 else None
 
 
-def _resource_set(pod: _Pod) -> Iterator[_Flaw]:
+def _resource_set(pod: _Pod) -> Iterator[Flaw]:
     asking = {at: found for at, each in pod.containers.items() if (found := gpu_requests(_amounts(each), {}))}
     if not asking:
         return
     path = (*list(asking)[-1], "resources")
     if len(asking) > 1:
         message = "Several containers ask for a share. They add up to one card each, and all see every one."
-        yield _Flaw(path, "gpu-several-containers", message, "Ask in one container only.", "warning")
+        yield Flaw(path, "gpu-several-containers", message, "Ask in one container only.", "warning")
     try:
         demand = demand_of(asking.values())
     except InvalidDemand as error:
-        yield _Flaw(path, "gpu-resources", f"{error.message} The pod would stay Pending.", error.fix)
+        yield Flaw(path, "gpu-resources", f"{error.message} The pod would stay Pending.", error.fix)
         return
     if (
         demand
@@ -136,54 +119,52 @@ def _resource_set(pod: _Pod) -> Iterator[_Flaw]:
     ):
         message = "The share is only counted: nothing stops the container from filling the card."
         fix = f"Add the label {names.ISOLATION}: {names.HAMI_CORE}."
-        yield _Flaw(_LABELS, "gpu-not-enforced", message, fix, "warning")
+        yield Flaw(_LABELS, "gpu-not-enforced", message, fix, "warning")
 
 
-def _isolation(pod: _Pod) -> Iterator[_Flaw]:
+def _isolation(pod: _Pod) -> Iterator[Flaw]:
     if pod.spec.get("schedulerName", names.DEFAULT_SCHEDULER) == names.DEFAULT_SCHEDULER:
         message = f"Only {names.SCHEDULER} allocates a share."
         fix = f"Set schedulerName: {names.SCHEDULER}, unless a ClusterColocationProfile does."
-        yield _Flaw(("spec", "schedulerName"), "gpu-scheduler", message, fix, "warning")
+        yield Flaw(("spec", "schedulerName"), "gpu-scheduler", message, fix, "warning")
     fix = f"Write the pod label {names.ISOLATION}: {names.HAMI_CORE}, in this case exactly."
     if names.ISOLATION in pod.labels and not pod.asks_hami:
-        yield _Flaw((*_LABELS, names.ISOLATION), "gpu-isolation", "There is no such provider.", fix)
+        yield Flaw((*_LABELS, names.ISOLATION), "gpu-isolation", "There is no such provider.", fix)
     if names.ISOLATION in pod.notes and not pod.asks_hami:
-        yield _Flaw((*_NOTES, names.ISOLATION), "gpu-isolation", "As an annotation this does nothing.", fix)
+        yield Flaw((*_NOTES, names.ISOLATION), "gpu-isolation", "As an annotation this does nothing.", fix)
     if pod.asks_hami and names.ISOLATION not in pod.selector:
         message = "One GPU node without HAMi-core can fail every attempt to schedule the pod."
         fix = f"Add the nodeSelector {names.ISOLATION}: {names.HAMI_CORE}."
-        yield _Flaw(("spec", "nodeSelector"), "gpu-hami-selector", message, fix, "warning")
+        yield Flaw(("spec", "nodeSelector"), "gpu-hami-selector", message, fix, "warning")
 
 
-def _annotations(pod: _Pod) -> Iterator[_Flaw]:
+def _annotations(pod: _Pod) -> Iterator[Flaw]:
     if names.ALLOCATION in pod.notes:
         message = "The scheduler writes this annotation. One written by hand can claim another pod's card."
-        yield _Flaw((*_NOTES, names.ALLOCATION), "gpu-allocation-by-hand", message, "Remove it.")
+        yield Flaw((*_NOTES, names.ALLOCATION), "gpu-allocation-by-hand", message, "Remove it.")
     if names.MPS_SWITCH in pod.notes:
         message = "Koordinator has no MPS support, and never reads this."
-        yield _Flaw((*_NOTES, names.MPS_SWITCH), "gpu-no-effect", message, _USE_MPS, "warning")
+        yield Flaw((*_NOTES, names.MPS_SWITCH), "gpu-no-effect", message, _USE_MPS, "warning")
 
 
-def _container(pod: _Pod, at: Path, container: Any) -> Iterator[_Flaw]:
+def _container(pod: _Pod, at: Path, container: Any) -> Iterator[Flaw]:
     if dig(container, "securityContext", "privileged") is True:
         message = "A privileged container has every card of its node."
-        yield _Flaw(
-            (*at, "securityContext", "privileged"), "gpu-privileged", message, "Remove it.", "warning"
-        )
+        yield Flaw((*at, "securityContext", "privileged"), "gpu-privileged", message, "Remove it.", "warning")
     for index, variable in _items(container, "env"):
         name, path = str(dig(variable, "name")), (*at, "env", index)
         if name == names.ADVISORY_LIMIT and names.ADVISORY not in pod.notes:
             message = f"Neither CUDA nor Koordinator reads {name}; it binds only a program that does."
-            yield _Flaw(path, "gpu-no-effect", message, "Have HAMi-core enforce the share.", "warning")
+            yield Flaw(path, "gpu-no-effect", message, "Have HAMi-core enforce the share.", "warning")
         elif name in names.MPS_DIRECTORIES:
             message = f"{name} starts no MPS server, and Koordinator runs none."
-            yield _Flaw(path, "gpu-no-effect", message, _USE_MPS, "warning")
+            yield Flaw(path, "gpu-no-effect", message, _USE_MPS, "warning")
         elif name in (names.CUDA_DEVICES, names.VISIBLE_DEVICES):
             message = f"The card is not known before scheduling, so {name} can hide it or name another."
-            yield _Flaw(path, "gpu-visible-devices", message, "Remove it.", "warning")
+            yield Flaw(path, "gpu-visible-devices", message, "Remove it.", "warning")
 
 
-def _qos(pod: _Pod) -> Iterator[_Flaw]:
+def _qos(pod: _Pod) -> Iterator[Flaw]:
     if (qos := pod.labels.get(names.QOS)) is None:
         return
     path = (*_LABELS, names.QOS)
@@ -192,10 +173,10 @@ def _qos(pod: _Pod) -> Iterator[_Flaw]:
     severity: Severity = "error" if not band or band in names.BANDS else "warning"
     if qos not in names.QOS_CLASSES:
         fix = f"Choose from: {', '.join(names.QOS_CLASSES)}."
-        yield _Flaw(path, "qos-class", "Koordinator takes this for no class at all.", fix, "warning")
+        yield Flaw(path, "qos-class", "Koordinator takes this for no class at all.", fix, "warning")
     elif qos == "BE" and (band == "koord-prod" or band not in names.BANDS):
         message = "Koordinator refuses a BE pod unless its priority is in the mid, batch or free band."
-        yield _Flaw(path, "qos-band", message, "Set priorityClassName: koord-batch.", severity)
+        yield Flaw(path, "qos-band", message, "Set priorityClassName: koord-batch.", severity)
     elif qos == "LSR" and band != "koord-prod":
         message = "Koordinator refuses an LSR pod unless its priority is in the prod band."
-        yield _Flaw(path, "qos-band", message, "Set priorityClassName: koord-prod.", severity)
+        yield Flaw(path, "qos-band", message, "Set priorityClassName: koord-prod.", severity)

@@ -1,8 +1,9 @@
 """From a name on the command line to GPU pods."""
 
+from tpuctl.cluster.pods import UNFINISHED
 from tpuctl.errors import NotFound
 from tpuctl.gpu import names
-from tpuctl.gpu.records import UNFINISHED, Pod
+from tpuctl.gpu.records import Pod
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.session import Session

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import suppress
 
+from tpuctl.cluster.pods import UNFINISHED
 from tpuctl.concurrency import start
 from tpuctl.errors import Forbidden
 from tpuctl.gpu import names
@@ -11,7 +12,7 @@ from tpuctl.gpu.demand import Demand, InvalidDemand, demand_of
 from tpuctl.gpu.evidence import Cause
 from tpuctl.gpu.fit import find_room
 from tpuctl.gpu.install import read_components
-from tpuctl.gpu.records import UNFINISHED, Device, Node, Pod
+from tpuctl.gpu.records import Device, Node, Pod
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 

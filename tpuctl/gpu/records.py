@@ -13,8 +13,6 @@ from tpuctl.gpu.demand import gpu_requests
 from tpuctl.kube.records import Object, Record, Status
 from tpuctl.tpu.scheduling import NodeRules, Taint
 
-UNFINISHED = "status.phase!=Succeeded,status.phase!=Failed"
-
 
 class DeviceEntry(Status, frozen=True):
     type: str = ""

@@ -5,6 +5,7 @@ from collections import Counter
 
 import msgspec
 
+from tpuctl.cluster.pods import UNFINISHED
 from tpuctl.concurrency import start
 from tpuctl.documents import Manifest, dig
 from tpuctl.errors import AlreadyExists, Forbidden, TpuctlError
@@ -14,7 +15,7 @@ from tpuctl.gpu.cards import books_of, read_devices
 from tpuctl.gpu.demand import Demand
 from tpuctl.gpu.fit import find_room
 from tpuctl.gpu.install import GKE_WARNING, sample_start_ups
-from tpuctl.gpu.records import UNFINISHED, Node, Pod
+from tpuctl.gpu.records import Node, Pod
 from tpuctl.gpu.workload import GpuRequest, build_workload
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube

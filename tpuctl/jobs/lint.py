@@ -3,10 +3,11 @@
 from collections.abc import Iterator
 
 from tpuctl.documents import Document, Manifest, dig, find_placeholders, format_path
+from tpuctl.flaws import Flaw, located
 from tpuctl.jobs import names
 from tpuctl.jobs.lint_pods import label_flaws, structure_flaws
 from tpuctl.jobs.lint_slices import slice_flaws
-from tpuctl.jobs.lint_types import Flaw, type_flaws, with_quotes_mended
+from tpuctl.jobs.lint_types import type_flaws, with_quotes_mended
 from tpuctl.kube import resources
 from tpuctl.reports import Finding
 from tpuctl.tpu import labels
@@ -25,19 +26,7 @@ def lint_document(document: Document) -> list[Finding]:
     # Whatever else is wrong with a placeholder's field goes away when it is filled in.
     unfilled = {flaw.path for flaw in placeholders if flaw.severity == "error"}
     flaws = placeholders + [flaw for flaw in _flaws(document.body) if flaw.path not in unfilled]
-    findings = (
-        Finding(
-            flaw.severity,
-            flaw.rule,
-            flaw.message,
-            flaw.fix,
-            document.source,
-            document.line_of(flaw.path),
-            format_path(flaw.path),
-        )
-        for flaw in dict.fromkeys(flaws)
-    )
-    return sorted(findings, key=lambda finding: finding.line or 0)
+    return located(document, flaws)
 
 
 def shape_flaws(manifest: Manifest) -> list[Flaw]:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from tpuctl.documents import Manifest, dig
 from tpuctl.errors import UsageError
-from tpuctl.jobs.lint_types import Flaw
+from tpuctl.flaws import Flaw
 from tpuctl.jobs.request import DEFAULT_QUEUE
 from tpuctl.reports import counted
 from tpuctl.tpu import labels

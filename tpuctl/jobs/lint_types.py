@@ -3,20 +3,11 @@
 import re
 from collections.abc import Iterator
 from copy import deepcopy
-from typing import Any, NamedTuple
+from typing import Any
 
 from tpuctl.documents import Manifest, dig
-from tpuctl.reports import Severity
+from tpuctl.flaws import Flaw
 from tpuctl.tpu.workloads import Path
-
-
-class Flaw(NamedTuple):
-    path: Path
-    rule: str
-    message: str
-    fix: str
-    severity: Severity = "error"
-
 
 # A mapping lists its known keys, or "*" for all; a list holds the type of its items.
 _AMOUNT = (str, int, float)

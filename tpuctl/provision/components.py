@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from tpuctl.cluster.ownership import managing_tool
 from tpuctl.documents import Manifest, dig
 from tpuctl.kube import resources
 from tpuctl.tpu import labels
@@ -91,20 +92,5 @@ def is_ours(manifest: Manifest) -> bool:
     return labels.MANAGED in dig(manifest, "metadata", "labels", default={})
 
 
-def managing_tool(manifest: Manifest) -> str | None:
-    """The tool that looks after an object, and may undo a change to it."""
-    metadata = manifest["metadata"]
-    writers = [entry.get("manager", "") for entry in metadata.get("managedFields") or ()]
-    marks = dig(metadata, "labels", default={})
-    signs = " ".join(
-        [*writers, *marks, *dig(metadata, "annotations", default={}), marks.get(_MANAGED_BY, "")]
-    ).lower()
-    return next((tool for sign, tool in _TOOLS.items() if sign in signs), None)
-
-
 def installer_of(manifest: Manifest) -> str:
     return "tpuctl" if is_ours(manifest) else managing_tool(manifest) or "someone else"
-
-
-_MANAGED_BY = "app.kubernetes.io/managed-by"
-_TOOLS = {"terraform": "Terraform", "argocd": "Argo CD", "fluxcd": "Flux", "helm": "Helm", "xpk": "xpk"}

@@ -4,6 +4,7 @@ import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from tpuctl.cluster.ownership import managing_tool
 from tpuctl.concurrency import map_concurrently
 from tpuctl.documents import Manifest, dig
 from tpuctl.errors import UsageError
@@ -88,7 +89,7 @@ class _Planner:
     def _refuse_foreign_upgrade(self, live: Manifest) -> None:
         title, running = self.component.title, self.installed.version(self.component) or "of unknown version"
         message = f"{title} {running} was installed by {known.installer_of(live)}."
-        if known.managing_tool(live) or not known.is_in_usual_place(self.component, live):
+        if managing_tool(live) or not known.is_in_usual_place(self.component, live):
             raise UsageError(message, fix="Change its version the way it was installed.")
         if not self.choices.adopt:
             raise UsageError(message, fix=f"Pass --adopt to move it to {self.version}.")
