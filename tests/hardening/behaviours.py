@@ -15,6 +15,8 @@ MARKUP = "[bold]x[/nope]"
 DRIVERS = ("\x1b]0;", "\x07", "\x1b[41m", "\x9b", "\u202e", "\r")
 HOSTILE = f"{MARKUP} \x1b]0;title\x07 \x1b[41m \x9b2J \u202e \r $(touch owned) `touch owned` '\"\ntouch owned"
 _PAGE = "<!DOCTYPE html><html><body><h1>Sign in to the network</h1></body></html>"
+_ENUMS = ("reason", "phase", "state", "status", "type", "healthStatus", "effect", "channel", "terminalState")
+_MESSAGES = ("message", "reason", "description", "image")
 _OF_JOBS = ("/jobsets", "/jobs", "/workloads", "/slices", "/pods")
 _OUR_MARKS = [
     text for text in vars(labels).values() if isinstance(text, str) and re.fullmatch(r"\S+\.\w+/\S+", text)
@@ -106,11 +108,8 @@ def _texts(keys, change):
 
 
 without_status = editing(lambda key, value: None if key in ("status", "healthInfo") else value)
-with_new_enums = _texts(
-    {"reason", "phase", "state", "status", "type", "healthStatus", "effect", "channel", "terminalState"},
-    lambda _: "NEW_IN_V9",
-)
-with_hostile_messages = _texts({"message", "reason", "description", "image"}, lambda _: HOSTILE)
+with_new_enums = _texts({*_ENUMS, *_MESSAGES}, lambda _: f"NEW_IN_V9 {HOSTILE}")
+with_hostile_messages = _texts(_MESSAGES, lambda _: HOSTILE)
 with_hostile_names = _texts({"name"}, lambda name: name + HOSTILE)
 
 

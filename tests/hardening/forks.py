@@ -26,7 +26,7 @@ def every_module():
     root = Path(tpuctl.__file__).parent
     paths = (path.relative_to(root.parent).with_suffix("").parts for path in sorted(root.rglob("*.py")))
     own = [".".join(parts) for parts in paths if parts[1] != "sandbox" and not parts[-1].startswith("__")]
-    return [*own, "platformdirs", "filelock", "encodings.idna"]
+    return [*own, "platformdirs", "filelock", "encodings.idna", "urllib.request"]
 
 
 @dataclass

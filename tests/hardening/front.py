@@ -60,12 +60,13 @@ class Front:
 
     @asynccontextmanager
     async def serving(self):
-        kube, google = web.Application(), web.Application()
-        kube.router.add_route("*", "/{rest:.*}", partial(self._handle, KUBE))
-        google.router.add_route("*", "/{rest:.*}", partial(self._handle, GOOGLE))
+        kube, plain, google = (web.Application() for _ in range(3))
+        for application, service in ((kube, KUBE), (plain, KUBE), (google, GOOGLE)):
+            application.router.add_route("*", "/{rest:.*}", partial(self._handle, service))
         async with (
             streaming_client() as self._client,
             listening(kube, self.authority.server_context()) as self.urls[KUBE],
+            listening(plain) as self.plain_url,
             listening(google) as self.urls[GOOGLE],
         ):
             yield self

@@ -21,7 +21,7 @@ TERMINAL = {"stdout": "pty", "stderr": "pty", "env": {"TERM": "xterm", "COLUMNS"
 @pytest.mark.parametrize(
     "behaviour",
     [be.without_status, be.with_new_enums, be.with_odd_marks(1)],
-    ids=("no status", "unknown enum values", "odd labels and annotations"),
+    ids=("no status", "unknown enum values, holding escapes", "odd labels and annotations"),
 )
 def test_unfamiliar_objects(world, behaviour):
     outcomes = world.run_all(behaviour, among=PROMPT_CASES)
@@ -51,14 +51,7 @@ def _new_reason(key, value):
     ids=("messages", "names"),
 )
 def test_text_from_the_cluster_stays_text(world, behaviour, showing):
-    # Commands that name an object would only fail to find a renamed one.
-    among = (
-        PROMPT_CASES
-        if behaviour is be.with_hostile_messages
-        else (*showing, "doctor", "capacity", "gpu list")
-    )
-    assert_explained(world.run_all(behaviour, among=among))
-    outcomes = world.run_all(behaviour, among=showing, **TERMINAL)
+    outcomes = world.run_all(behaviour, among=(*showing, "doctor", "gpu list"), **TERMINAL)
     assert_explained(outcomes)
     assert "\x1b[1m" in outcomes[showing[0]].out, "the terminal was not taken for one"
     for case in showing:

@@ -21,6 +21,17 @@ kind: Pod
 metadata: {name: web}
 spec: {nodeSelector: {cloud.google.com/compute-class: batch}, containers: [{name: web, image: web}]}
 """
+# Handshakes would be half of the matrix's cost. These need the address that GKE reports.
+_OVER_TLS = (
+    "setup",
+    "doctor",
+    "cleanup",
+    "reservations",
+    "pools",
+    "metrics",
+    "classes default",
+    "classes create",
+)
 _FOREVER = "--env TPUCTL_SANDBOX_SECONDS=inf"
 ALL = len(cases.CASES)
 
@@ -62,13 +73,13 @@ class World:
         assert outcome.code == 0, outcome.said
         return outcome.out
 
-    def environment(self, token):
+    def environment(self, token, tls=True):
         """A home of its own, from which every API is reached through the front."""
         home, front = Path(tempfile.mkdtemp(dir=self._directory)), self.front
         for name, text in self._files.items():
             (home / name).write_text(text)
         kubeconfig = environment.write_kubeconfig(
-            home / "config", front.urls[KUBE], front.authority.ca_pem, token
+            home / "config", front.urls[KUBE] if tls else front.plain_url, front.authority.ca_pem, token
         )
         google = google_url(self.sandbox)
         env = {
@@ -81,7 +92,7 @@ class World:
         visit = self.front.expect(behaviour)
         outcome = (via or self.forks).run(
             [*cases.words(case, slice=self.slice, pod=self.pod), *extra],
-            self.environment(visit.token) | dict(env),
+            self.environment(visit.token, tls=case.startswith(_OVER_TLS)) | dict(env),
             interrupt_on=visit.stalled if interrupt else None,
             **streams,
         )

@@ -13,6 +13,8 @@ _CLOSED_PIPE = 141  # what a shell reports for a process ended by SIGPIPE
 def main() -> int:
     # Spares the last garbage collections, which would only delay the exit.
     atexit.register(gc.freeze)
+    # Ctrl-C can land inside the start of a thread, which then complains of a lock that no longer matters.
+    sys.unraisablehook = lambda _: None
     try:
         streams.take_over()
         from tpuctl.cli.root import run
