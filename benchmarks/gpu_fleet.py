@@ -1,17 +1,14 @@
-"""`tpuctl gpu list` against kubectl piped to jq, on a real API server.
-
-python -m benchmarks.gpu_fleet [NODES [PODS]]
-"""
+"""`gpu list` on 1,000 nodes and 8,000 pods, beside kubectl piped to jq."""
 
 import shlex
 import statistics
-import sys
 import time
 
+from benchmarks.timing import print_table
 from tests.gpu.gpu_objects import HAMI, K, asking, device, device_crd, node, placed, share
-from tests.harness.lab import Lab
 from tests.harness.tools import find_tool
 
+_FLOOR = 3
 CARDS = 8
 COLUMNS = ("node", "minor", "uuid", "healthy", "core_allocated", "memory_allocated_bytes", "pods")
 # Indexed by card first, so that jq's work is linear too.
@@ -53,7 +50,7 @@ def peer_command():
     return f"{shlex.join([*kubectl, '--chunk-size=0'])} | {shlex.join([str(find_tool('jq')), JQ_PROGRAM])}"
 
 
-def compare(server, rounds=3):
+def compare(server, rounds):
     """Median seconds of tpuctl and of the peer, taking turns. Both must give the same table."""
     ours, theirs = [], []
     for _ in range(rounds):
@@ -67,9 +64,10 @@ def compare(server, rounds=3):
     return statistics.median(ours), statistics.median(theirs)
 
 
-if __name__ == "__main__":
-    with Lab() as lab, lab.apiserver() as real:
-        fill(real, *map(int, sys.argv[1:]))
-        tpuctl_seconds, peer_seconds = compare(real)
-    ratio = peer_seconds / tpuctl_seconds
-    print(f"tpuctl gpu list {tpuctl_seconds:.2f} s, kubectl | jq {peer_seconds:.2f} s: {ratio:.1f}x")
+def run(lab, options):
+    with lab.apiserver() as server:
+        fill(server)
+        ours, peer = compare(server, options.runs)
+    row = (ours, peer, round(peer / ours, 1), _FLOOR)
+    print_table("gpu list", ("tpuctl, s", "kubectl and jq, s", "Ratio", "Floor"), [row])
+    return peer / ours >= _FLOOR

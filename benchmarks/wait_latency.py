@@ -1,16 +1,11 @@
-"""How long after a job ends does a wait exit? On a real API server, beside `kubectl wait`.
+"""How long after a job ends a wait exits, on a real API server, beside `kubectl wait`."""
 
-python -m benchmarks.wait_latency [--runs 10]
-"""
-
-import argparse
 import statistics
 import subprocess
-import sys
 import time
 
+from benchmarks.timing import print_table
 from tests.harness import recordings
-from tests.harness.lab import Lab
 from tests.harness.process import TPUCTL
 from tests.harness.tools import find_tool
 from tests.jobs.scenes import Scene, condition
@@ -40,10 +35,7 @@ def reaction(server, argv):
         return time.perf_counter() - started
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=10)
-    runs = parser.parse_args().runs
+def run(lab, options):
     commands = {
         "tpuctl jobs wait": [*TPUCTL, "jobs", "wait", "train", "--timeout=60s"],
         "kubectl wait": [
@@ -54,14 +46,10 @@ def main():
             "--timeout=60s",
         ],
     }
-    with Lab() as lab, lab.apiserver() as server:
+    with lab.apiserver() as server:
         server.load([*recordings.slicing_crds(), Scene("life-3-admitted").job])
-        rounds = [[reaction(server, argv) for argv in commands.values()] for _ in range(runs)]
-    samples = list(zip(*rounds, strict=True))
-    for name, seconds in zip(commands, samples, strict=True):
-        print(f"{name:18}median {statistics.median(seconds):.3f} s, worst {max(seconds):.3f} s")
-    return int(statistics.median(samples[0]) > LIMIT_SECONDS)
-
-
-if __name__ == "__main__":
-    sys.exit(main())
+        rounds = [[reaction(server, argv) for argv in commands.values()] for _ in range(options.runs)]
+    samples = zip(commands, zip(*rounds, strict=True), strict=True)
+    rows = [(name, round(statistics.median(took) * 1000), round(max(took) * 1000)) for name, took in samples]
+    print_table("From a job's end to the wait's exit", ("Command", "Median, ms", "Worst, ms"), rows)
+    return rows[0][1] <= LIMIT_SECONDS * 1000
