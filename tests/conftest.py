@@ -1,6 +1,7 @@
 """Fixtures over tests/harness. Servers and sandboxes last for one test module."""
 
 import os
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 
@@ -27,6 +28,8 @@ def _unavailable(reason):
 @pytest.fixture(scope="session", autouse=True)
 def lab():
     """Also seals the test process itself, for tests that call libraries directly."""
+    # A run in the background ignores Ctrl-C, and every command that it starts would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     with Lab() as lab, pytest.MonkeyPatch.context() as patch:
         sealed = lab.shell().env
         for name in filter(environment.is_foreign, list(os.environ)):

@@ -16,6 +16,7 @@ from tests.harness.control_plane import ControlPlane
 from tests.harness.egress import dead_end
 from tests.harness.process import Shell, sealed_environment
 from tests.harness.servers import RealServer, Server, small_server
+from tpuctl.sandbox import control
 
 _QUICK = {"sub_blocks": 4, "pool_seconds": 0, "slice_seconds": 0}
 # Holds the sandbox open until its input closes, so that none outlives a killed test run.
@@ -30,8 +31,11 @@ class Sandbox(Server):
         self.backend, self.apiserver = backend, apiserver
 
     def fault(self, name, /, *pairs, **arguments):
-        pairs += tuple(f"{key}={value}" for key, value in arguments.items())
-        return self.run("sandbox", "fault", name, *pairs, check=True).out.strip()
+        """As `sandbox fault`, without the cost of a process."""
+        settings = dict(pair.split("=", 1) for pair in pairs) | {
+            key: str(value) for key, value in arguments.items()
+        }
+        return control.stage(Path(self.env["TPUCTL_SANDBOX"]), name, settings).strip()
 
 
 class Lab(ExitStack):
