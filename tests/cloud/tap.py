@@ -10,7 +10,8 @@ from aiohttp import web
 from yarl import URL
 
 from tests.harness import background
-from tpuctl.sandbox.options import CLUSTER, LOCATION, PROJECT
+from tpuctl.provision.pools import DEFAULT_POLICY
+from tpuctl.sandbox.options import CLUSTER, LOCATION, PROJECT, ZONE
 from tpuctl.sandbox.serving import listening, relay, streaming_client
 
 CLUSTER_PATH = f"/v1/projects/{PROJECT}/locations/{LOCATION}/clusters/{CLUSTER}"
@@ -56,6 +57,30 @@ def ask(sandbox, method, path, body=None):
     return urllib3.request(
         method, google_url(sandbox) + path, json=body, headers=headers, retries=False
     ).json()
+
+
+def add_policy(sandbox, name=DEFAULT_POLICY):
+    """Spares a command the seconds it takes to import Compute Engine's library."""
+    policy = {
+        "type": "HIGH_THROUGHPUT",
+        "acceleratorTopology": "4x4x4",
+        "acceleratorTopologyMode": "PROVISION_ONLY",
+    }
+    path = f"/compute/v1/projects/{PROJECT}/regions/{LOCATION}/resourcePolicies"
+    ask(sandbox, "POST", path, {"name": name, "workloadPolicy": policy})
+    return sandbox
+
+
+def strangers_pool(sandbox, name, target):
+    pool = {
+        "name": name,
+        "initialNodeCount": 16,
+        "locations": [ZONE],
+        "placementPolicy": {"policyName": "theirs"},
+        "config": {"machineType": "tpu7x-standard-4t", "reservationAffinity": {"values": [target]}},
+    }
+    ask(add_policy(sandbox, "theirs"), "POST", f"{CLUSTER_PATH}/nodePools", {"nodePool": pool})
+    background.eventually(lambda: tpu_pools(sandbox)[name]["status"] != "PROVISIONING")
 
 
 def tpu_pools(sandbox):

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.cloud.tap import tapped, tpu_pools
+from tests.cloud.tap import strangers_pool, tapped, tpu_pools
 from tpuctl.cloud import clusters, reservations
 from tpuctl.cloud.client import Google
 from tpuctl.cloud.policies import PolicySpec, delete_policy
@@ -136,7 +136,7 @@ def test_maintenance(box, wire):
     reservations.start_block_maintenance(wire.google, reservation, BLOCK, "UNUSED_CAPACITY")
     assert_same(wire.writes[-1], recorded("blocks", "--scope=unused"))
 
-    box.run("pools", "create", "--yes", "--policy", "wp", "--count", "1", check=True)
+    strangers_pool(box, "any", f"{RESERVATION}/reservationBlocks/{BLOCK}")
     box.fault("pending-maintenance")
     node = box.request("GET", "/api/v1/nodes").json()["items"][-1]["metadata"]["name"]
     start = ("reservations", "maintenance", "--start", "--yes")

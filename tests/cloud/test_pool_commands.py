@@ -2,21 +2,17 @@
 
 import pytest
 
-from tests.cloud.tap import CLUSTER_PATH, ask, tapped, tpu_pools
+from tests.cloud.tap import CLUSTER_PATH, ask, strangers_pool, tapped, tpu_pools
 from tests.harness.background import eventually
+from tpuctl.cluster.nodes import read_fleet
 from tpuctl.kube import resources
 from tpuctl.sandbox.layout import physical_id
 from tpuctl.sandbox.options import RESERVATION, ZONE
+from tpuctl.tpu import labels
 
 SANDBOX_OPTIONS = {"blocks": 2, "sub_blocks": 3}
 JSON = ("-o", "json")
 BLOCK = f"{RESERVATION}-block-0001"
-POLICY = {
-    "type": "HIGH_THROUGHPUT",
-    "acceleratorTopology": "4x4x4",
-    "acceleratorTopologyMode": "PROVISION_ONLY",
-}
-POLICIES = "/compute/v1/projects/sandbox-project/regions/us-central1/resourcePolicies"
 
 
 def create(box, *options, **settings):
@@ -28,19 +24,6 @@ def by_action(result):
     for change in result.json:
         found.setdefault(change["action"], []).append(change["name"].split("-", 2)[-1])
     return found
-
-
-def strangers_pool(box, name, target):
-    ask(box, "POST", POLICIES, {"name": "theirs", "workloadPolicy": POLICY})
-    pool = {
-        "name": name,
-        "initialNodeCount": 16,
-        "locations": [ZONE],
-        "placementPolicy": {"policyName": "theirs"},
-        "config": {"machineType": "tpu7x-standard-4t", "reservationAffinity": {"values": [target]}},
-    }
-    ask(box, "POST", f"{CLUSTER_PATH}/nodePools", {"nodePool": pool})
-    eventually(lambda: tpu_pools(box)[name]["status"] != "PROVISIONING")
 
 
 def test_a_mixed_reservation_is_filled_around_what_others_use(box):
@@ -151,6 +134,23 @@ def test_a_slice_protects_its_pool_and_shows_up_in_maintenance(box):
     assert box.run(*start, "2", "--yes", *JSON).json["action"] == "configured"
     assert box.run(*start, "2", *JSON).json["action"] == "unchanged"
     box.kube.delete(resources.SLICE, "mine")
+
+
+def test_a_pod_with_no_slice_or_workload_protects_its_pool_too(box):
+    strangers_pool(box, "guide-pool", f"{RESERVATION}/reservationBlocks/{BLOCK}")
+    container = {
+        "name": "main",
+        "image": "jax",
+        "env": [{"name": "TPUCTL_SANDBOX_SECONDS", "value": "inf"}],
+        "resources": {"limits": {labels.TPU_RESOURCE: "4"}},
+    }
+    spec = {"nodeName": next(iter(read_fleet(box.kube).hosts)), "containers": [container]}
+    box.kube.create(resources.POD.manifest("old-0", "default", labels={labels.JOBSET_NAME: "old"}, spec=spec))
+    refused = box.run("pools", "delete", "guide-pool", "--include-foreign", "--yes", *JSON)
+    assert (refused.code, refused.json[0]["detail"]) == (1, "not deleted: in use by job default/old")
+    box.fault("pending-maintenance", sub_block=1)
+    assert box.run("reservations", "maintenance", *JSON).json[-1]["jobs"] == ["default/old"]
+    box.kube.delete(resources.POD, "old-0", "default", grace_seconds=0)
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,10 @@ import pytest
 import yaml
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import rsa
+from google.auth._cloud_sdk import CLOUD_SDK_CLIENT_ID
 
 from tests.cloud.tap import NAMED, tapped
+from tpuctl.cloud.failures import translate
 
 SANDBOX_OPTIONS = {"sub_blocks": 1}
 NO_TOKEN = {"CLOUDSDK_AUTH_ACCESS_TOKEN": None}
@@ -51,6 +53,32 @@ def test_no_credentials_is_exit_4_with_the_command_to_run(small_sandbox, tmp_pat
     ):
         result = small_sandbox.run("pools", "list", "-v", env=NO_TOKEN | env)
         assert (result.code, words in result.err, "s3cret" in result.err) == (4, True, False), result.err
+
+
+def test_a_users_file_without_a_quota_project_draws_no_library_warning(small_sandbox, tmp_path):
+    # With no refresh token, the library gives up before it calls Google.
+    info = {
+        "type": "authorized_user",
+        "client_id": CLOUD_SDK_CLIENT_ID,
+        "client_secret": "s",
+        "refresh_token": None,
+    }
+    (tmp_path / "application_default_credentials.json").write_text(json.dumps(info))
+    result = small_sandbox.run("pools", "list", env=NO_TOKEN | {"CLOUDSDK_CONFIG": tmp_path})
+    assert (result.code, "application-default login" in result.err) == (4, True)
+    assert "Warning" not in result.err
+
+
+@pytest.mark.parametrize(
+    ("reason", "words"),
+    [
+        ("USER_PROJECT_DENIED", "set-quota-project"),
+        ("ACCESS_TOKEN_SCOPE_INSUFFICIENT", "cloud-platform scope"),
+    ],
+)
+def test_a_refusal_that_no_role_would_mend_names_its_own_fix(reason, words):
+    body = json.dumps({"error": {"details": [{"reason": reason}]}}).encode()
+    assert words in translate(403, body, service="the GKE API").fix
 
 
 def test_reading_with_a_token_imports_no_google_library(small_sandbox):

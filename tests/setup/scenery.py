@@ -4,17 +4,15 @@ import re
 
 import yaml
 
-from tests.cloud.tap import ask
 from tests.harness.background import eventually
+from tpuctl.cluster.jobs import read_jobs
 from tpuctl.documents import Manifest, to_yaml
 from tpuctl.kube import resources
 from tpuctl.kube.records import Object
 from tpuctl.provision.kueue_config import CONFIG_KEY
-from tpuctl.provision.pools import DEFAULT_POLICY
 from tpuctl.provision.templates import load_template
 from tpuctl.provision.waits import lacks_certificate, lacks_rollout
 from tpuctl.sandbox import releases
-from tpuctl.sandbox.options import LOCATION, PROJECT
 
 KUEUE = (resources.DEPLOYMENT, "kueue-controller-manager", "kueue-system")
 KUEUE_CONFIG = (resources.CONFIG_MAP, "kueue-manager-config", "kueue-system")
@@ -22,21 +20,9 @@ SLICE_CONTROLLER = (resources.DEPLOYMENT, "slice-controller-controller-manager",
 FOR_EVER = ("--env", "TPUCTL_SANDBOX_SECONDS=inf")
 
 
-def add_policy(sandbox):
-    """Spares setup the seconds it takes to import Compute Engine's library."""
-    policy = {
-        "type": "HIGH_THROUGHPUT",
-        "acceleratorTopology": "4x4x4",
-        "acceleratorTopologyMode": "PROVISION_ONLY",
-    }
-    path = f"/compute/v1/projects/{PROJECT}/regions/{LOCATION}/resourcePolicies"
-    assert "error" not in ask(sandbox, "POST", path, {"name": DEFAULT_POLICY, "workloadPolicy": policy})
-    return sandbox
-
-
-def change(sandbox, command, *flags, code=0, **options):
+def change(sandbox, *words, code=0, **options):
     """What a command says it did, by kind and name."""
-    result = sandbox.run(command, "--yes", "-o", "json", *flags, **options)
+    result = sandbox.run(*words, "--yes", "-o", "json", **options)
     assert result.code == code, result.err
     return {(item["kind"], item["name"]): item for item in result.json}
 
@@ -124,4 +110,6 @@ def start_job(sandbox, name, topology, *, by_hand=False):
 
 
 def await_running(sandbox, name):
-    sandbox.run("jobs", "wait", name, "--for", "running", check=True)
+    eventually(
+        lambda: (name, "running") in {(job.name, job.state) for job in read_jobs(sandbox.kube, None)[0]}
+    )

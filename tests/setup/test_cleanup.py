@@ -2,34 +2,27 @@
 
 import os
 import pty
+import signal
+import threading
 from contextlib import suppress
 
 import pytest
 
-from tests.cloud.tap import CLUSTER_PATH, ask
+from tests.cloud.tap import add_policy, strangers_pool, tapped, tpu_pools
 from tests.harness.background import eventually
-from tests.setup.scenery import add_policy, await_running, change, having, names, pools, start_job, writes_in
+from tests.setup.scenery import (
+    await_running,
+    change,
+    findings,
+    having,
+    names,
+    start_job,
+    writes_in,
+)
 from tpuctl.cluster.nodes import read_fleet
 from tpuctl.kube import resources
-from tpuctl.sandbox.options import RESERVATION, ZONE
+from tpuctl.sandbox.options import RESERVATION
 from tpuctl.tpu.topology import CUBE
-
-
-def add_foreign_pool(sandbox):
-    block = f"{RESERVATION}-block-0001"
-    affinity = {
-        "consumeReservationType": "SPECIFIC_RESERVATION",
-        "key": "compute.googleapis.com/reservation-name",
-        "values": [f"{RESERVATION}/reservationBlocks/{block}/reservationSubBlocks/{block}-subblock-0004"],
-    }
-    pool = {
-        "name": "theirs",
-        "initialNodeCount": 16,
-        "locations": [ZONE],
-        "placementPolicy": {"policyName": "tpuctl-4x4x4-provision-only"},
-        "config": {"machineType": "tpu7x-standard-4t", "reservationAffinity": affinity},
-    }
-    assert "error" not in ask(sandbox, "POST", f"{CLUSTER_PATH}/nodePools", {"nodePool": pool})
 
 
 @pytest.fixture(scope="module")
@@ -47,7 +40,7 @@ def cluster(small_sandbox):
     sandbox.kube.create(resources.SLICE.manifest("manual", spec=spec))
     for host in free.hosts[:1]:  # Kueue cannot see a hand-made Slice
         sandbox.kube.patch(resources.NODE, host.name, None, {"spec": {"unschedulable": True}})
-    add_foreign_pool(sandbox)
+    strangers_pool(sandbox, "theirs", f"{RESERVATION}/reservationBlocks/{RESERVATION}-block-0001")
     eventually(lambda: len(read_fleet(sandbox.kube).hosts) == 64)
     start_job(sandbox, "borrowed", "4x4x4")
     await_running(sandbox, "borrowed")
@@ -67,6 +60,10 @@ def test_nothing_is_deleted_without_consent_or_on_an_unknown(cluster):
         assert (blind.code, writes_in(blind.err)) == (4, [])
 
 
+def cordoned(sandbox):
+    return {name for name, host in read_fleet(sandbox.kube).hosts.items() if host.cordoned}
+
+
 def test_other_peoples_work_keeps_its_pools(cluster):
     changes = change(cluster, "cleanup", "--all", code=1)
     assert sorted(kind for kind, _ in having(changes, "deleted")) == [
@@ -77,7 +74,7 @@ def test_other_peoples_work_keeps_its_pools(cluster):
     kept = sorted(changes[key]["detail"] for key in having(changes, "failed"))
     assert kept == ["kept for JobSet default/theirs", "kept for Slice manual"]
     assert names(cluster, resources.JOBSET) == {"theirs", "borrowed", "waiting"}
-    assert len(pools(cluster)) == 3
+    assert len(tpu_pools(cluster)) == 3
 
 
 def test_a_slice_made_while_the_plan_waits_for_consent_is_not_part_of_it(cluster):
@@ -97,12 +94,38 @@ def test_a_slice_made_while_the_plan_waits_for_consent_is_not_part_of_it(cluster
                 pass
         assert process.wait() == 1
     os.close(terminal)
-    assert ("manual" in names(cluster, resources.SLICE), len(pools(cluster))) == (True, 2)
+    assert ("manual" in names(cluster, resources.SLICE), len(tpu_pools(cluster))) == (True, 2)
+
+
+def test_cordons_outlive_ctrl_c_during_a_deletion_and_a_rerun_lifts_only_its_own(cluster):
+    by_hand, asked = cordoned(cluster), threading.Event()
+
+    def busy(call):
+        if call.method == "DELETE":
+            asked.set()
+            return 400, {"error": {"message": "Cluster is running incompatible operation x"}}
+        return None
+
+    with (
+        tapped(cluster, busy) as tap,
+        cluster.popen("cleanup", "--yes", "--end-foreign-work", env=tap.env) as run,
+    ):
+        assert asked.wait(120)
+        run.send_signal(signal.SIGINT)
+        run.communicate()
+    assert (run.returncode, len(by_hand), len(cordoned(cluster))) == (130, 1, 16)
+    assert findings(cluster)[1]["cordons"] == "warning"
+
+    [cube] = [cube for cube in read_fleet(cluster.kube).partitions(CUBE).values() if cube.hosts[0].cordoned]
+    spec = {"type": "tpu7x", "topology": "4x4x4", "partitionIds": [cube.id]}
+    cluster.kube.create(resources.SLICE.manifest("manual", spec=spec))
+    assert having(change(cluster, "cleanup", code=1), "deleted") == {("Cordon", cube.pool)}
+    assert cordoned(cluster) == by_hand
 
 
 def test_ending_foreign_work_still_leaves_foreign_pools_and_their_jobs(cluster):
     change(cluster, "cleanup", "--end-foreign-work")
-    assert [pool["name"] for pool in pools(cluster)] == ["theirs"]
+    assert list(tpu_pools(cluster)) == ["theirs"]
     states = {job["name"]: job["state"] for job in cluster.run("jobs", "list", "-o", "json").json}
     assert states == {"borrowed": "running", "waiting": "queued"}
 

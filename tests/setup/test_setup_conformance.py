@@ -5,8 +5,8 @@ import re
 
 import pytest
 
+from tests.cloud.tap import add_policy
 from tests.setup.scenery import (
-    add_policy,
     change,
     findings,
     get,

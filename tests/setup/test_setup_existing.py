@@ -1,9 +1,9 @@
 """Clusters that someone else set up."""
 
+from tests.cloud.tap import add_policy
 from tests.setup.scenery import (
     KUEUE,
     KUEUE_CONFIG,
-    add_policy,
     await_running,
     change,
     create_by_hand,

@@ -1,7 +1,8 @@
 import json
 import re
 
-from tests.setup.scenery import KUEUE, KUEUE_CONFIG, add_policy, change, findings, get, having, pools, written
+from tests.cloud.tap import add_policy
+from tests.setup.scenery import KUEUE, KUEUE_CONFIG, change, findings, get, having, pools, written
 from tpuctl.provision.restarts import is_unconfirmed
 
 

@@ -10,8 +10,9 @@ from tpuctl.errors import UsageError
 from tpuctl.provision.components import KUEUE, SLICE_CONTROLLER, find_controller, installer_of, version_of
 from tpuctl.provision.google_checks import check_pod_range
 from tpuctl.provision.kueue_config import CONFIG_KEY, REUSE_GATE, KueueTuning, gates_in_arguments
-from tpuctl.provision.room_check import check_room, sketch_controller
+from tpuctl.provision.room_check import check_restart_room, check_room, sketch_controller
 from tpuctl.provision.sizing import resize, size_for
+from tpuctl.provision.steps import Step
 
 LABEL = "kueue.gke.io/tpu-enforce-slice-deletion"
 HEAD = "apiVersion: config.kueue.x-k8s.io/v1beta1  # ours\nkind: Configuration\n"
@@ -122,6 +123,17 @@ def test_a_full_block_needs_large_untainted_cpu_nodes():
     large = {"status": {"allocatable": {"cpu": "15890m", "memory": "120Gi"}}}
     tainted = large | {"spec": {"taints": [{"key": "team", "effect": "NoSchedule"}]}}
     assert (verdict(large, large), verdict(large, tainted)) == (["ok"], ["error"])
+
+
+def test_a_restart_needs_room_for_the_old_pod_and_the_new():
+    def warnings(cpus, available=1):
+        old = sketch_controller(KUEUE, 64) | {"status": {"availableReplicas": available}}
+        new = copy.deepcopy(old)
+        new["spec"]["template"]["metadata"] = {"annotations": {"restarted": "now"}}
+        node = {"status": {"allocatable": {"cpu": cpus, "memory": "64Gi"}}}
+        return len(list(check_restart_room([node], [Step("kueue", "configured", new, old)])))
+
+    assert (warnings("3"), warnings("4"), warnings("3", available=0)) == (1, 0, 0)
 
 
 def test_a_diff_ignores_what_the_server_keeps():

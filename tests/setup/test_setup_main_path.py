@@ -1,3 +1,4 @@
+from tests.cloud.tap import add_policy, tpu_pools
 from tests.setup.scenery import findings, kueue_config, names, pools, writes_in
 from tpuctl.kube import resources
 
@@ -10,6 +11,8 @@ tpuctl slices list
 
 
 def test_from_a_reservation_to_a_job_and_back(sandbox, tmp_path):
+    if sandbox.backend != "small":
+        add_policy(sandbox)
     result = sandbox.program("bash", "-ec", SCRIPT, cwd=tmp_path, check=True)
     # Whether a real slice controller keeps the Slice for reuse is up to its build.
     keeps_slice = sandbox.backend != "controllers"
@@ -27,5 +30,5 @@ def test_from_a_reservation_to_a_job_and_back(sandbox, tmp_path):
     kinds = [request.split("/")[-2] for request in writes_in(cleanup.err)]
     slices = ["slices"] * (keeps_slice or "slices" in kinds)
     assert kinds == ["jobsets", *slices, *["nodePools"] * 4]
-    assert (pools(sandbox), names(sandbox, resources.SLICE)) == ([], set())
+    assert (tpu_pools(sandbox), names(sandbox, resources.SLICE)) == ({}, set())
     assert names(sandbox, resources.CLUSTER_QUEUE) == {"cq"}

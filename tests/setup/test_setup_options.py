@@ -1,12 +1,14 @@
 """One cluster that tpuctl set up, changed again and again."""
 
+import json
+
 import pytest
 
+from tests.cloud.tap import add_policy, tpu_pools
 from tests.setup.scenery import (
     KUEUE,
     KUEUE_CONFIG,
     SLICE_CONTROLLER,
-    add_policy,
     change,
     findings,
     get,
@@ -14,13 +16,13 @@ from tests.setup.scenery import (
     kueue_config,
     manager,
     names,
-    pools,
     save_releases,
     writes_in,
     written,
 )
 from tpuctl.kube import resources
 from tpuctl.provision.kueue_config import CONFIG_KEY
+from tpuctl.tpu import labels
 
 CHOICES = (
     *("--count=3", "--spare-cubes=1", "--priority-classes", "--no-slice-reuse"),
@@ -47,7 +49,7 @@ def tpu_quota(sandbox):
 def test_a_bare_rerun_keeps_every_choice_and_serves_a_second_namespace(cluster):
     changes = change(cluster, "setup", "-n", "vision")
     assert written(changes) == {("Namespace", "vision"), ("LocalQueue", "lq")}
-    assert (len(pools(cluster)), tpu_quota(cluster)) == (3, "128")
+    assert (len(tpu_pools(cluster)), tpu_quota(cluster)) == (3, "128")
     assert get(cluster, resources.CLUSTER_QUEUE, "cq")["spec"]["preemption"] == {
         "withinClusterQueue": "LowerPriority"
     }
@@ -62,7 +64,9 @@ def test_a_kueue_that_does_not_come_back_gets_its_configuration_back(cluster):
     original = get(cluster, *KUEUE_CONFIG)["data"]
     # The running Kueue never read this gate, so the fault shows only at our restart.
     latent = {CONFIG_KEY: original[CONFIG_KEY] + "featureGates:\n  NoSuchGate: true\n"}
-    cluster.kube.patch(*KUEUE_CONFIG, {"data": latent})
+    # A run that was killed before that edit left its note, which must not undo the edit.
+    note = {labels.PREVIOUS: json.dumps({"data": original, "written": "another text"})}
+    cluster.kube.patch(*KUEUE_CONFIG, {"data": latent, "metadata": {"annotations": note}})
     template = get(cluster, *KUEUE)["spec"]["template"]
     result = cluster.run("setup", "--yes", "--slice-reuse")
     assert (result.code, "previous configuration was restored" in result.err) == (1, True)

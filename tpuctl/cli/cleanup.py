@@ -5,14 +5,14 @@ from typing import Annotated
 import typer
 
 from tpuctl.cli.command import Invocation, Uses, command, group
-from tpuctl.cli.layout import change_summary
 from tpuctl.cli.pool_options import DryRun
-from tpuctl.cli.views.provisioning import show_plan, show_result
+from tpuctl.cli.views.provisioning import confirm_plan, show_plan, show_result
 from tpuctl.errors import UsageError
 
 app = group()
 
 _KEPT = "Pools under other people's work were kept. Wait for it to end, or pass --end-foreign-work."
+_PICK_UP = "Deletions that have begun go on, and their nodes may be cordoned. Run the same command to finish."
 
 
 @command(
@@ -57,8 +57,8 @@ def cleanup(
         show_plan(run, changes, folds)
         if plan.ended:
             run.out.warn(f"This ends {', '.join(map(str, plan.ended))}.")
-        run.out.confirm(f"Plan: {change_summary(changes)}. Go ahead?")
-        run.on_interrupt = "Deletions that have begun go on. Run the same command again to finish."
+        confirm_plan(run, changes)
+        run.on_interrupt = _PICK_UP
         outcome = apply_cleanup(run.session, plan)
         changes, errors = outcome.changes, outcome.errors
     code = show_result(run, changes, folds, errors, dry_run=dry_run, followed=deletes)

@@ -10,6 +10,7 @@ from tpuctl.text import printable
 
 Cell = str | int | Span | None
 
+_INTENTIONS = {"created": "to create", "configured": "to change", "deleted": "to delete", "failed": "refused"}
 _GAP = 2
 _NARROWEST = 12
 _SEVERITY_STYLES = {"error": "bold red", "warning": "yellow", "ok": "green", "unknown": "magenta"}
@@ -81,10 +82,15 @@ def fields(pairs: Iterable[tuple[str, object]], width: int | None) -> list[Line]
     ]
 
 
-def change_table(changes: Sequence[Change], width: int | None) -> list[Line]:
+def _worded(action: str, planned: bool) -> str:
+    """A plan must not read as if it had happened."""
+    return _INTENTIONS.get(action, action) if planned else action
+
+
+def change_table(changes: Sequence[Change], width: int | None, *, planned: bool = False) -> list[Line]:
     rows = [
         (
-            (change.action, ACTION_STYLES.get(change.action, "dim")),
+            (_worded(change.action, planned), ACTION_STYLES.get(change.action, "dim")),
             change.kind,
             f"{change.namespace}/{change.name}" if change.namespace else change.name,
             change.detail,
@@ -94,11 +100,10 @@ def change_table(changes: Sequence[Change], width: int | None) -> list[Line]:
     return table(("ACTION", "KIND", "NAME", "DETAIL"), rows, width)
 
 
-def change_summary(changes: Iterable[Change]) -> str:
+def change_summary(changes: Iterable[Change], *, planned: bool = False) -> str:
     """`16 created, 3 unchanged`."""
-    return ", ".join(
-        f"{count} {action}" for action, count in Counter(item.action for item in changes).items()
-    )
+    counts = Counter(_worded(item.action, planned) for item in changes)
+    return ", ".join(f"{count} {action}" for action, count in counts.items())
 
 
 def finding_lines(findings: Iterable[Finding], width: int | None) -> list[Line]:

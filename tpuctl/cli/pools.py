@@ -7,11 +7,12 @@ import typer
 
 from tpuctl.cli import pool_options as options
 from tpuctl.cli.command import Invocation, Uses, command, group
-from tpuctl.cli.layout import change_summary, change_table, table
+from tpuctl.cli.layout import table
+from tpuctl.cli.views.provisioning import confirm_plan, show_plan, show_result
 from tpuctl.cli.views.reservations import short_name, styled
 from tpuctl.errors import UsageError
 from tpuctl.provision.pool_request import MAX_OPERATIONS, PoolRequest, parse_cloud_labels, parse_node_labels
-from tpuctl.reports import Change, listed
+from tpuctl.reports import Change
 
 app = group()
 
@@ -40,7 +41,8 @@ def list_(run: Invocation) -> None:
     ]
     run.out.show(pools, lambda: table(headers, rows, run.out.width) if rows else [])
     if not pools:
-        run.out.info(f"Cluster {run.session.cluster_ref} has no TPU7x pools. `tpuctl setup` creates them.")
+        run.out.info(f"Cluster {run.session.cluster_ref} has no TPU7x pools.")
+        run.out.info("`tpuctl setup` creates them.")
     for pool in pools:
         if pool.message:
             run.out.warn(f"{pool.name}: {pool.message}")
@@ -119,7 +121,8 @@ def delete(
     dry_run: options.DryRun = False,
 ) -> int:
     """Delete pools. One that a job or a Slice is on is refused."""
-    from tpuctl.provision.pools import PoolSelection, apply_deletion, plan_deletion
+    from tpuctl.provision.pool_apply import apply_steps
+    from tpuctl.provision.pools import PoolSelection, plan_deletion
 
     if [bool(names), bool(blocks or sub_blocks), every].count(True) != 1:
         raise UsageError(
@@ -131,7 +134,7 @@ def delete(
     steps = plan_deletion(run.session, selection)
     changes = [step.change for step in steps]
     run.out.info(f"Cluster {run.session.cluster_ref}")
-    return _carry_out(run, changes, lambda: apply_deletion(run.session, steps, parallel), dry_run)
+    return _carry_out(run, changes, lambda: apply_steps(run.session, steps, parallel), dry_run)
 
 
 def _carry_out(
@@ -139,16 +142,10 @@ def _carry_out(
 ) -> int:
     from tpuctl.provision.pool_apply import RESUME
 
-    out, shown = run.out, changes
-    if not dry_run and any(change.action in ("created", "deleted") for change in changes):
-        out.note(change_table([change for change in changes if change.action != "unchanged"], out.width))
-        out.confirm(f"Plan: {change_summary(changes)}. Go ahead?")
+    acts = not dry_run and any(change.action in ("created", "deleted") for change in changes)
+    if acts:
+        show_plan(run, changes, {})
+        confirm_plan(run, changes)
         run.on_interrupt = RESUME
         changes = apply()
-        # A terminal has just shown the plan and each step, so it needs only what went wrong.
-        shown = [change for change in changes if change.action == "failed" or not out.width]
-    out.show(changes, lambda: change_table(shown, out.width) if shown else [])
-    failed = [change.name for change in changes if change.action == "failed"]
-    summary = change_summary(changes) or "No pool matches"
-    out.info(f"{'Dry run: ' if dry_run else ''}{summary}.{f' Failed: {listed(failed)}.' if failed else ''}")
-    return 1 if failed else 0
+    return show_result(run, changes, {}, dry_run=dry_run, followed=acts)

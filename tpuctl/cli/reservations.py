@@ -165,9 +165,11 @@ def maintenance(
     reservation: options.Reservation = None,
     reservation_project: options.ReservationProject = None,
     zone: options.Zone = None,
-    block: Annotated[str | None, typer.Option(help="This block, by name or number.")] = None,
-    sub_block: Annotated[str | None, typer.Option(help="This sub-block, by name or number.")] = None,
-    node: Annotated[str | None, typer.Option(help="This node.")] = None,
+    block: Annotated[str | None, typer.Option(metavar="BLOCK", help="This block, by name or number.")] = None,
+    sub_block: Annotated[
+        str | None, typer.Option(metavar="SUB_BLOCK", help="This sub-block, by name or number.")
+    ] = None,
+    node: Annotated[str | None, typer.Option(metavar="NAME", help="This node.")] = None,
     start: Annotated[bool, typer.Option("--start", help="Start the pending event there now.")] = False,
     scope: Annotated[Scope, typer.Option(help="Which hosts of a block to start on.")] = Scope.all,
     dry_run: options.DryRun = False,

@@ -9,8 +9,8 @@ import typer
 
 from tpuctl.cli import pool_options as options
 from tpuctl.cli.command import Invocation, Uses, command, group
-from tpuctl.cli.layout import change_summary, diff_lines, finding_lines
-from tpuctl.cli.views.provisioning import Folds, show_plan, show_result
+from tpuctl.cli.layout import diff_lines, finding_lines
+from tpuctl.cli.views.provisioning import Folds, confirm_plan, show_plan, show_result
 from tpuctl.errors import TpuctlError, UsageError
 from tpuctl.provision.pool_request import MAX_OPERATIONS, PoolRequest, parse_cloud_labels, parse_node_labels
 from tpuctl.reports import counted, has_errors
@@ -167,6 +167,9 @@ def setup(
         check_folder(export)
     run.out.info(f"Cluster {run.session.cluster_ref}")
     plan = plan_setup(run.session, choices, None if no_pools else pools)
+    if plan.pools:
+        reserved, cubes = plan.pools.layout.reservation, len(plan.pools.layout.cubes)
+        run.out.info(f"Reservation {reserved.name} ({reserved.zone}, {counted(cubes, 'sub-block')})")
     _report_checks(run, plan, skip_checks)
     return _review(run, plan, export) if dry_run or export else _apply(run, plan)
 
@@ -219,7 +222,10 @@ def _apply(run: Invocation, plan: SetupPlan) -> int:
     if changes_something:
         require_rights(run.session, plan)
         show_plan(run, plan.changes, folds)
-        run.out.confirm(f"Plan: {change_summary(plan.changes)}. Go ahead?")
+        confirm_plan(run, plan.changes)
     run.on_interrupt = _PICK_UP
     outcome = apply_setup(run.session, plan)
-    return show_result(run, outcome.changes, folds, outcome.errors, followed=changes_something)
+    code = show_result(run, outcome.changes, folds, outcome.errors, followed=changes_something)
+    if not code and plan.pools and plan.pools.new_pools:
+        run.out.info(f"Try it: tpuctl submit --topology 4x4x4 --wait -n {run.session.namespace}")
+    return code

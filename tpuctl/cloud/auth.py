@@ -108,16 +108,17 @@ def _from_credentials_file(path: str) -> Token:
     fix = "Run `gcloud auth application-default login`, or correct GOOGLE_APPLICATION_CREDENTIALS."
     try:
         # `default()` would also start gcloud, only to ask it for a project.
-        with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        # The library warns about a user's file with no quota project, which these APIs do not need.
+        with warnings.catch_warnings(action="ignore"):
             loaded, _ = library.load_credentials_from_dict(
                 msgspec.json.decode(Path(path).read_text("utf-8-sig"))
             )
         credentials = scoping.with_scopes_if_required(loaded, SCOPES)
         credentials.refresh(partial(Request(), timeout=20))
-    except exceptions.TransportError as error:
-        message = "Cannot reach Google's sign-in service."
-        raise Unreachable(message, fix="Check the network, then try again.", detail=str(error)) from error
-    except exceptions.RefreshError as error:
+    except (exceptions.TransportError, exceptions.RefreshError) as error:
+        if error.retryable or isinstance(error, exceptions.TransportError):
+            message, fix = "Cannot reach Google's sign-in service.", "Check the network, then try again."
+            raise Unreachable(message, fix=fix, detail=str(error)) from error
         message = f"Google no longer accepts the credentials in {path}."
         raise Unauthenticated(message, fix=fix, detail=str(error.args[0])) from error
     except OSError as error:

@@ -69,7 +69,6 @@ class GkeCluster(Record, frozen=True):
     status: str = ""
     conditions: tuple[StatusCondition, ...] = ()
     current_master_version: str = ""
-    current_node_count: int = 0
     release_channel: _ReleaseChannel = _ReleaseChannel()
     autopilot: Switch = Switch()
     addons_config: _Addons = _Addons()

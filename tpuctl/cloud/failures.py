@@ -13,6 +13,12 @@ _RATE_LIMITS = {"rateLimitExceeded", "userRateLimitExceeded", "RATE_LIMIT_EXCEED
 _BUSY_WORDS = re.compile(
     "running incompatible operation|is currently .* cluster|Cluster is currently being|Please wait and try"
 )
+_ASK_FOR_ROLE = "Ask an administrator for the role; `tpuctl doctor` lists the permissions that you lack."
+_FORBIDDEN_FIXES = {
+    "USER_PROJECT_DENIED": "Run `gcloud auth application-default set-quota-project` with a project of yours.",
+    "ACCESS_TOKEN_SCOPE_INSUFFICIENT": "Run `gcloud auth login`, or give the VM the cloud-platform scope.",
+    **dict.fromkeys(("SERVICE_DISABLED", "accessNotConfigured"), "Enable the API in the project."),
+}
 
 
 class Busy(errors.Unreachable):
@@ -54,9 +60,7 @@ def translate(code: int, body: bytes, *, service: str) -> errors.TpuctlError:
         return Busy("The cluster is busy with another operation.", fix="Try again later.", detail=said)
     # A used-up resource quota is a 403 too, but no role would change it.
     if code == 403 and "quotaExceeded" not in reasons and not re.match("Insufficient .*quota", said):
-        fix = "Ask an administrator for the role; `tpuctl doctor` lists the permissions that you lack."
-        if reasons & {"SERVICE_DISABLED", "accessNotConfigured"}:
-            fix = "Enable the API in the project."
+        fix = next((fix for reason, fix in _FORBIDDEN_FIXES.items() if reason in reasons), _ASK_FOR_ROLE)
         return errors.Forbidden(f"Not allowed by {service}.", fix=fix, detail=said)
     if code == 404:
         return errors.NotFound(said, fix="Check the name, the project and the location.")

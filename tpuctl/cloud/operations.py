@@ -27,7 +27,6 @@ class _Problem(Record, frozen=True):
 
 class GkeOperation(Record, frozen=True):
     name: str = ""
-    operation_type: str = ""
     status: str = ""
     target_link: str = ""
     status_message: str = ""

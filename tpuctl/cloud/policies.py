@@ -9,6 +9,8 @@ from tpuctl.cloud.messages import compute_body
 from tpuctl.cloud.operations import compute_write
 from tpuctl.cloud.records import Record
 from tpuctl.errors import AlreadyExists, Conflict, NotFound
+from tpuctl.tpu import labels
+from tpuctl.tpu.topology import CUBE
 
 # A policy takes no labels, so its description marks it. Stored in users' projects, so this never changes.
 _MANAGED = "Managed by tpuctl"
@@ -38,6 +40,10 @@ class Policy(Record, frozen=True):
     @property
     def mode(self) -> str:
         return self.workload_policy.accelerator_topology_mode
+
+    @property
+    def slices_dynamically(self) -> bool:
+        return (self.topology, self.mode) == (str(CUBE), labels.PROVISION_ONLY)
 
 
 class PolicySpec(NamedTuple):

@@ -9,7 +9,7 @@ import msgspec
 from tpuctl.cloud.auth import SCOPES
 from tpuctl.cloud.client import CONTAINER, Google
 from tpuctl.cloud.messages import gke_body
-from tpuctl.cloud.records import Record, StatusCondition, segment_after
+from tpuctl.cloud.records import Record, StatusCondition, last_segment, segment_after
 from tpuctl.settings import ClusterRef
 from tpuctl.tpu import labels
 from tpuctl.tpu.topology import HOSTS_PER_CUBE
@@ -106,6 +106,10 @@ class NodePool(Record, frozen=True):
     @property
     def managed(self) -> bool:
         return MANAGED_LABEL in self.config.resource_labels
+
+    @property
+    def policy(self) -> str:
+        return last_segment(self.placement_policy.policy_name)
 
     @property
     def in_error(self) -> bool:

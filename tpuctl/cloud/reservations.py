@@ -54,7 +54,6 @@ class Health(Record, frozen=True):
     healthy_host_count: int = 0
     degraded_host_count: int = 0
     degraded_infra_count: int = 0
-    healthy_sub_block_count: int = 0
     degraded_sub_block_count: int = 0
 
 

@@ -1,24 +1,25 @@
 """Giving the hardware back: jobs, then Slices, then pools. Other people's work keeps its pools."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from tpuctl.cluster.occupancy import read_occupancy
 from tpuctl.concurrency import map_concurrently, start
-from tpuctl.errors import NotFound, TpuctlError
+from tpuctl.errors import Denied, TpuctlError
 from tpuctl.kube import resources
 from tpuctl.provision import pools as pool_operations
-from tpuctl.provision.pool_plan import POOL, PoolStep, idle_step
+from tpuctl.provision.cordons import Cordons, cordoned_pools
+from tpuctl.provision.pool_apply import apply_steps
+from tpuctl.provision.pool_plan import PoolStep, idle_step
+from tpuctl.provision.pool_request import MAX_OPERATIONS
 from tpuctl.provision.setup import Outcome
 from tpuctl.provision.tenants import Tenant, read_tenants, slice_tenants
 from tpuctl.provision.uninstall import Removal, plan_removal, remove
 from tpuctl.provision.waits import await_gone
 from tpuctl.reports import Action, Change, counted, listed
 from tpuctl.session import Session
-from tpuctl.tpu import labels
 from tpuctl.tpu.fleet import Fleet
 
 # Operators give a Slice's teardown a quarter of an hour before they call it stuck.
@@ -47,9 +48,16 @@ class CleanupPlan:
             *(item.change("deleted", _fate(item)) for item in self.doomed),
             *(item.change("skipped", _reprieve(item)) for item in self.spared if item.pools or item.waiting),
             *(step.change for step in self.pools),
+            *self.stale_cordons,
             *self.removal.changes,
             *self.policies,
         ]
+
+    @property
+    def stale_cordons(self) -> list[Change]:
+        going = {step.name for step in self.pools if step.work}
+        staying = (name for name in cordoned_pools(self.fleet) if name not in going)
+        return [Change("Cordon", name, "deleted", "left by an unfinished cleanup") for name in staying]
 
     @property
     def ended(self) -> list[Tenant]:
@@ -121,12 +129,8 @@ def _pool_step(step: PoolStep, spared: Sequence[Tenant]) -> PoolStep:
 def apply_cleanup(session: Session, plan: CleanupPlan) -> Outcome:
     results: list[Change] = []
     try:
-        with _cordoned(session, plan) as emptied:
-            doomed, pools = _still_true(session, plan)
-            _end_work(session, [item for item in doomed if item.resource != resources.SLICE], results)
-            _delete_slices(session, doomed, {step.name for step in pools if step.work}, results)
-            results += pool_operations.apply_deletion(session, pools)
-            emptied.update(item.name for item in results if (item.kind, item.action) == (POOL, "deleted"))
+        _empty_pools(session, plan, results)
+        results += plan.stale_cordons
         remove(session, plan.removal, results)
         results += [pool_operations.remove_policy(session, change) for change in plan.policies]
     except TpuctlError as error:
@@ -146,25 +150,27 @@ def _merged(planned: Sequence[Change], results: Sequence[Change], action: Action
     return [*merged, *actual.values()]
 
 
-@contextmanager
-def _cordoned(session: Session, plan: CleanupPlan) -> Iterator[set[str]]:
-    """Kueue would hand each freed cube to a job that waits. Add the pools that are gone to the set."""
-    going = (
-        {step.name for step in plan.pools if step.work} if any(item.waiting for item in plan.spared) else ()
-    )
-    pool_of = {host.name: host.labels.get(labels.NODE_POOL) for host in plan.fleet.hosts.values()}
-    nodes = [name for name, pool in pool_of.items() if pool in going and not plan.fleet.hosts[name].cordoned]
-
-    def cordon(name: str, unschedulable: bool | None) -> None:
-        with suppress(NotFound):
-            session.kube.patch(resources.NODE, name, None, {"spec": {"unschedulable": unschedulable}})
-
-    emptied: set[str] = set()
+def _empty_pools(session: Session, plan: CleanupPlan, results: list[Change]) -> None:
+    cordons = Cordons(session.kube, plan.fleet)
+    dying: set[str] = set()
     try:
-        map_concurrently(lambda name: cordon(name, True), nodes)
-        yield emptied
+        doomed, pools = _still_true(session, plan)
+        if any(item.waiting for item in plan.spared):
+            # Kueue would hand each freed cube to a job that waits. It may do so until the cordon holds.
+            cordons.place({step.name for step in pools if step.work})
+            doomed, pools = _still_true(session, plan)
+        going = {step.name for step in pools if step.work}
+        _end_work(session, [item for item in doomed if item.resource != resources.SLICE], results)
+        _delete_slices(session, doomed, going, results)
+        dying = going  # from here on, Ctrl-C or a timeout must not open them to jobs again
+        deletions = apply_steps(session, pools, MAX_OPERATIONS)
+        results += deletions
+        dying = {change.name for change in deletions if change.action == "deleted"}
+    except Denied:
+        dying = set()
+        raise
     finally:
-        map_concurrently(lambda name: cordon(name, None), (n for n in nodes if pool_of[n] not in emptied))
+        cordons.lift(but=dying)
 
 
 def _still_true(session: Session, plan: CleanupPlan) -> tuple[list[Tenant], list[PoolStep]]:

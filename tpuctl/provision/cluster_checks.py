@@ -21,7 +21,7 @@ from tpuctl.provision.sizing import size_for
 from tpuctl.provision.waits import lacks_certificate, lacks_rollout
 from tpuctl.reports import Finding, Severity, counted, listed
 from tpuctl.tpu import labels
-from tpuctl.tpu.fleet import Fleet
+from tpuctl.tpu.fleet import Fleet, Host
 from tpuctl.tpu.topology import CUBE
 
 _SETUP = "Run `tpuctl setup`."
@@ -228,8 +228,15 @@ def _check_queue(queue: ClusterQueue) -> Iterator[Finding]:
         yield ok("queue-coverage", f"{subject} covers TPUs, {listed(_USUAL_REQUESTS)}.")
 
 
+def _is_for_slicing(host: Host) -> bool:
+    """Kueue is right to ignore the nodes of static pools."""
+    mode = host.labels.get(labels.TOPOLOGY_MODE)
+    return mode == labels.PROVISION_ONLY or labels.partition_id(CUBE) in host.labels
+
+
 def check_levels(queues: Queues, fleet: Fleet, sub_slices: bool) -> Iterator[Finding]:
     rule = "topology-levels"
+    hosts = [h for h in fleet.hosts.values() if _is_for_slicing(h)]
     for name in slicing_queues(queues):
         subject, levels = (
             f"The Topology of ClusterQueue {name}",
@@ -239,11 +246,11 @@ def check_levels(queues: Queues, fleet: Fleet, sub_slices: bool) -> Iterator[Fin
             yield Finding("unknown", rule, f"{subject} cannot be read.", "Ask an administrator to run this.")
         elif missing := {labels.BLOCK, labels.partition_id(CUBE)} - levels:
             yield Finding("error", rule, f"{subject} lacks {listed(sorted(missing))}.", "See docs/setup.md.")
-        elif ignored := [host.name for host in fleet.hosts.values() if not host.labels.keys() >= levels]:
+        elif ignored := [host.name for host in hosts if not host.labels.keys() >= levels]:
             message = (
                 f"{subject} has levels that {counted(len(ignored), 'node')} lack, so Kueue ignores them."
             )
-            severity: Severity = "error" if len(ignored) == len(fleet.hosts) else "warning"
+            severity: Severity = "error" if len(ignored) == len(hosts) else "warning"
             yield Finding(
                 severity, rule, message, f"Upgrade their pools to {known.GKE_FOR_SUB_SLICES} or later."
             )

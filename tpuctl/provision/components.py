@@ -4,12 +4,11 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from tpuctl.cloud.clusters import version_key
 from tpuctl.cluster.ownership import managing_tool
 from tpuctl.documents import Manifest, dig
 from tpuctl.kube import resources
 from tpuctl.tpu import labels
-
-Version = tuple[int, ...]
 
 # The oldest GKE for each kind of slice.
 GKE_FOR_SUPER_SLICES = "1.35.2-gke.1842000"
@@ -45,11 +44,7 @@ COMPONENTS = (*ADD_ONS, SLICE_CONTROLLER)
 
 def at_least(version: str | None, floor: str) -> bool:
     """Compares `v0.18.6` or `1.36.0-gke.3712000`. An unknown version meets no floor."""
-    return bool(version) and _numbers(version or "") >= _numbers(floor)
-
-
-def _numbers(version: str) -> Version:
-    return tuple(map(int, re.findall(r"[0-9]+", version)))
+    return bool(version) and version_key(version or "") >= version_key(floor)
 
 
 def containers_of(deployment: Manifest) -> list[Manifest]:

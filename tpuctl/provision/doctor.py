@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from tpuctl.cloud.clusters import GkeCluster
-from tpuctl.cloud.policies import find_policy
-from tpuctl.cloud.records import last_segment, region_of
 from tpuctl.cluster.namespaces import Namespace
 from tpuctl.cluster.nodes import read_fleet
 from tpuctl.cluster.queues import read_queues
@@ -17,12 +17,14 @@ from tpuctl.kube import resources
 from tpuctl.provision import cluster_checks as inside
 from tpuctl.provision import google_checks as outside
 from tpuctl.provision.components import KUEUE, SLICE_CONTROLLER
+from tpuctl.provision.cordons import check_cordons
 from tpuctl.provision.inventory import read_controllers
 from tpuctl.provision.permission_checks import check_google_permissions, check_kubernetes_rights
 from tpuctl.provision.pool_memory import recall_reservation
 from tpuctl.provision.pool_state import join_pools, read_pool_nodes
 from tpuctl.provision.reservations import Layout, read_layout
 from tpuctl.provision.room_check import check_room, read_cpu_nodes, sketch_controller
+from tpuctl.provision.static_pools import read_policies, slicing_part
 from tpuctl.provision.steps import WEBHOOKS, list_manifests
 from tpuctl.reports import Finding
 from tpuctl.session import Session
@@ -48,8 +50,9 @@ def diagnose(session: Session) -> Diagnosis:
         message = f"The cluster, its pools and its reservation were not checked. {error.message}"
         findings.append(Finding("unknown", "google", message, error.fix))
     layout = start(_read_layout, session) if gke else None
-    inner = _cluster_checks(session, gke, layout)
-    checks = (_google_checks(session, gke, layout) if gke and layout else {}) | inner
+    slicing = _slicing_part(session, gke) if gke else None
+    inner = _cluster_checks(session, slicing, layout)
+    checks = (_google_checks(session, gke, slicing, layout) if gke and slicing and layout else {}) | inner
     outages: dict[str, TpuctlError] = {}
 
     def run(rule: str) -> list[Finding]:
@@ -73,36 +76,44 @@ def diagnose(session: Session) -> Diagnosis:
     )
 
 
+def _slicing_part(session: Session, gke: GkeCluster) -> GkeCluster:
+    with suppress(TpuctlError):  # the check of policies reports it
+        return slicing_part(session, gke)
+    return gke
+
+
 def _read_layout(session: Session) -> Layout:
     with suppress(Denied, Unreachable):  # then the reservation is looked for, as at the first set-up
         recall_reservation(session)
     return read_layout(session)
 
 
-def _google_checks(session: Session, gke: GkeCluster, layout: Task[Layout]) -> Checks:
+def _google_checks(session: Session, gke: GkeCluster, slicing: GkeCluster, layout: Task[Layout]) -> Checks:
+    has_pools = any(pool.is_tpu7x for pool in slicing.node_pools)
+
     def reservation() -> Iterable[Finding]:
         try:
             return outside.check_reservation(layout.result())
         except NotFound as error:
             # Pools on a shared reservation are proof that there is one, in another project.
-            has_pools = any(pool.is_tpu7x for pool in gke.node_pools)
             return [
                 Finding("unknown" if has_pools else "error", "reservation-mode", error.message, error.fix)
             ]
 
-    def policies() -> Iterable[Finding]:
-        ref = session.cluster_ref
-        names = {last_segment(pool.placement_policy.policy_name) for pool in gke.node_pools if pool.is_tpu7x}
-        place = (session.google, ref.project, region_of(ref.location))
-        return outside.check_policies({name: find_policy(*place, name) for name in sorted(names) if name})
+    def addresses() -> Iterator[Finding]:
+        for finding in outside.check_pod_range(gke, _free_cubes(layout.result())):
+            # A cluster that has its pools may never be meant to take the rest of the reservation.
+            yield (
+                replace(finding, severity="warning") if has_pools and finding.severity == "error" else finding
+            )
 
     return {
-        "cluster-mode": lambda: [*outside.check_cluster(gke), *outside.check_slice_controller(gke)],
+        "cluster-mode": lambda: [*outside.check_cluster(slicing), *outside.check_slice_controller(gke)],
         "reservation-mode": reservation,
         "maintenance": lambda: outside.check_maintenance(layout.result()),
-        "policy-mode": policies,
-        "pools": lambda: outside.check_pools(join_pools(gke.node_pools, read_pool_nodes(session))),
-        "pod-addresses": lambda: outside.check_pod_range(gke, _free_cubes(layout.result())),
+        "policy-mode": lambda: outside.check_policies(read_policies(session, gke.node_pools)),
+        "pools": lambda: outside.check_pools(join_pools(slicing.node_pools, read_pool_nodes(session))),
+        "pod-addresses": addresses,
         "google-permissions": lambda: check_google_permissions(session),
     }
 
@@ -150,6 +161,7 @@ def _cluster_checks(session: Session, gke: GkeCluster | None, layout: Task[Layou
         "kueue-config": lambda: inside.check_kueue_config(installed.result()),
         "queue": lambda: inside.check_queues(queues.result(), namespace),
         "topology-levels": levels,
+        "cordons": lambda: check_cordons(fleet.result()),
         "namespace-default-class": default_class,
         "stuck-slices": lambda: inside.check_slices(kube.list_if_installed(resources.SLICE, into=Slice)),
         "kubernetes-permissions": lambda: check_kubernetes_rights(kube),

@@ -9,7 +9,6 @@ from tpuctl.provision.components import GKE_FOR_SUB_SLICES, GKE_FOR_SUPER_SLICES
 from tpuctl.provision.pool_state import PoolState
 from tpuctl.provision.reservations import Layout
 from tpuctl.reports import Finding, counted, listed
-from tpuctl.tpu import labels
 from tpuctl.tpu.topology import CUBE, HOSTS_PER_CUBE
 
 _DEFAULT_MAX_PODS = 110
@@ -43,7 +42,7 @@ def check_cluster(gke: GkeCluster) -> Iterator[Finding]:
         pool.name for pool in pools if not (pool.config.image_type or "COS").upper().startswith("COS")
     ]:
         message = f"Not on Container-Optimized OS: {listed(odd)}."
-        yield Finding("error", "node-image", message, "Delete those pools, then run `tpuctl setup`.")
+        yield Finding("error", "node-image", message, "Delete them once idle, then run `tpuctl setup`.")
     elif pools:
         yield ok("node-image", "The TPU pools run Container-Optimized OS.")
     if surging := [pool.name for pool in pools if pool.upgrade_settings.max_surge]:
@@ -104,14 +103,16 @@ def check_maintenance(layout: Layout) -> Iterator[Finding]:
 
 
 def check_policies(policies: dict[str, Policy | None]) -> Iterator[Finding]:
+    """Static pools are a fault only where there are no others."""
+    slices = any(policy and policy.slices_dynamically for policy in policies.values())
     for name, policy in policies.items():
-        if policy and (policy.topology, policy.mode) == (str(CUBE), labels.PROVISION_ONLY):
+        if policy and policy.slices_dynamically:
             yield ok("policy-mode", f"Workload policy {name} is {CUBE} {policy.mode}.")
         else:
             state = f"is {policy.topology} {policy.mode}" if policy else "does not exist"
             message = f"Workload policy {name} {state}, so its pools cannot form dynamic slices."
-            fix = "A policy cannot be changed: delete those pools, then run `tpuctl setup`."
-            yield Finding("error", "policy-mode", message, fix)
+            fix = "To slice their hosts too, delete those pools once they are idle, then run `tpuctl setup`."
+            yield Finding("info" if slices else "error", "policy-mode", message, fix)
 
 
 def check_pools(pools: Sequence[PoolState]) -> Iterator[Finding]:
@@ -119,14 +120,14 @@ def check_pools(pools: Sequence[PoolState]) -> Iterator[Finding]:
     short = [state.pool.name for state in pools if state.status in ("FILLING", "PROVISIONING")]
     if broken:
         message = f"In error: {listed(pool.name for pool in broken)}. {broken[0].problem}".strip()
-        yield Finding("error", "pools", message, "Run `tpuctl pools create --recreate`.")
+        yield Finding("error", "pools", message, "Run `tpuctl setup --recreate`.")
     if short:
         message = f"Short of {HOSTS_PER_CUBE} nodes, so in no super-slice yet: {listed(short)}."
         yield Finding(
             "warning", "pools", message, "They fill as Google repairs hosts; see `tpuctl pools list`."
         )
     if not pools:
-        yield Finding("error", "pools", "The cluster has no TPU7x node pool.", "Run `tpuctl setup`.")
+        yield Finding("error", "pools", "The cluster has no node pool for slicing.", "Run `tpuctl setup`.")
     elif not (broken or short):
         yield ok("pools", f"{counted(len(pools), 'TPU7x pool')}, none in error.")
 

@@ -10,10 +10,11 @@ import msgspec
 
 from tpuctl.cloud import reservations as api
 from tpuctl.cloud.reservations import Block, GroupMaintenance, UpcomingMaintenance
-from tpuctl.cluster.occupancy import Occupancy, read_occupancy
+from tpuctl.cluster.occupancy import Occupancy
 from tpuctl.concurrency import start
 from tpuctl.errors import Forbidden, NotFound, TpuctlError, Unreachable, UsageError
 from tpuctl.provision.reservations import Cube, Layout, read_layout, resolve
+from tpuctl.provision.tenants import read_all_use
 from tpuctl.reports import Action
 from tpuctl.session import Session
 from tpuctl.tpu import labels
@@ -125,7 +126,7 @@ def _with_victims(event: Event, occupancy: Occupancy | None, hosts: Iterable[Hos
 
 def _read_cluster(session: Session) -> Occupancy:
     session.connect_gke()
-    return read_occupancy(session.kube)
+    return read_all_use(session.kube)
 
 
 def list_events(session: Session, block: str | None, sub_block: str | None, node: str | None) -> list[Event]:

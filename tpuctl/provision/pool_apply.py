@@ -7,11 +7,11 @@ from msgspec.structs import replace
 
 from tpuctl.cloud.failures import Busy
 from tpuctl.cloud.pool_operations import PoolOperations
-from tpuctl.cluster.occupancy import read_occupancy
 from tpuctl.concurrency import map_concurrently
 from tpuctl.errors import Denied, TimedOut, TpuctlError, Unreachable
 from tpuctl.provision.pool_plan import PoolStep, idle_step
 from tpuctl.provision.pool_state import pool_users
+from tpuctl.provision.tenants import read_all_use
 from tpuctl.reports import Change, counted, listed
 from tpuctl.session import Session
 
@@ -22,7 +22,7 @@ def refuse_busy_pools(session: Session, steps: Sequence[PoolStep]) -> list[PoolS
     """Turn each deletion under a job or a Slice into a failure. A failed read raises: unknown is not idle."""
     if not any(step.work in ("delete", "recreate") for step in steps):
         return list(steps)
-    users = pool_users(read_occupancy(session.kube))
+    users = pool_users(read_all_use(session.kube))
     return [
         idle_step(step.name, "failed", f"not deleted: in use by {listed(users[step.name])}")
         if step.work in ("delete", "recreate") and step.name in users

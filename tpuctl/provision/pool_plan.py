@@ -7,12 +7,12 @@ from itertools import count
 from typing import Literal
 
 from tpuctl.cloud.pools import NodeOptions, NodePool, PoolSpec, Target
-from tpuctl.cloud.reservations import Reservation, SubBlock
+from tpuctl.cloud.reservations import Reservation
 from tpuctl.errors import TpuctlError
 from tpuctl.provision.pool_request import PoolRequest
 from tpuctl.provision.pool_state import PoolState
 from tpuctl.provision.reservations import Cube, Layout, number_of
-from tpuctl.reports import Action, Change, counted
+from tpuctl.reports import Action, Change, counted, listed
 from tpuctl.tpu import labels
 from tpuctl.tpu.topology import HOSTS_PER_CUBE
 
@@ -56,11 +56,20 @@ def pool_name(reservation: Reservation, block: str, sub_block: str) -> str:
 
 
 class Planner:
-    def __init__(self, layout: Layout, pools: Sequence[PoolState], request: PoolRequest, policy: str) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        pools: Sequence[PoolState],
+        request: PoolRequest,
+        policy: str,
+        static: Sequence[PoolState] = (),
+    ) -> None:
+        """A `static` pool keeps its sub-blocks, but is neither counted nor mended."""
         self._layout = layout
         self._reservation = layout.reservation
         self._names = {state.pool.name for state in pools}
         self._pools = [state for state in pools if state.draws_on(layout.reservation)]
+        self._static = [state for state in static if state.draws_on(layout.reservation)]
         self._request = request
         self._policy = policy
         self._nodes = NodeOptions(
@@ -98,7 +107,7 @@ class Planner:
         pending = [state for state in unplaced if state.status != "RUNNING" and not state.nodes]
         free, skipped = [], []
         for cube in cubes:
-            obstacle = self._obstacle(cube.sub_block)
+            obstacle = self._obstacle(cube)
             rival = next((state for state in pending if state.place.block == cube.block.name), None)
             if rival and not obstacle:
                 if self._request.by == "block":
@@ -112,8 +121,10 @@ class Planner:
                 free.append(cube)
         return free, skipped
 
-    def _obstacle(self, sub_block: SubBlock) -> str | None:
-        health = sub_block.health_info
+    def _obstacle(self, cube: Cube) -> str | None:
+        sub_block, health = cube.sub_block, cube.sub_block.health_info
+        if static := [state.pool.name for state in self._static if state.sits_on(cube)]:
+            return f"in use by static pool {listed(static, 3)}"
         if sub_block.hosts_in_use:
             return f"{counted(sub_block.hosts_in_use, 'host')} in use elsewhere"
         if sub_block.status not in ("READY", ""):

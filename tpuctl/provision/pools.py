@@ -1,7 +1,6 @@
 """Listing, creating and deleting a cluster's TPU node pools, as plan then apply."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import msgspec
@@ -9,14 +8,15 @@ import msgspec
 from tpuctl.cloud.failures import OperationFailed
 from tpuctl.cloud.policies import PolicySpec, create_policy, delete_policy, find_policy
 from tpuctl.cloud.pools import list_pools
-from tpuctl.cloud.records import last_segment, region_of
+from tpuctl.cloud.records import region_of
 from tpuctl.concurrency import start
 from tpuctl.errors import NotFound, Rejected, UsageError
 from tpuctl.provision.pool_apply import apply_steps, refuse_busy_pools
 from tpuctl.provision.pool_plan import POOL, Planner, PoolStep, idle_step
-from tpuctl.provision.pool_request import MAX_OPERATIONS, PoolRequest
+from tpuctl.provision.pool_request import PoolRequest
 from tpuctl.provision.pool_state import PoolState, join_pools, read_pool_nodes
 from tpuctl.provision.reservations import Layout, read_layout, resolve
+from tpuctl.provision.static_pools import without_static
 from tpuctl.reports import Change
 from tpuctl.session import Session
 from tpuctl.tpu.topology import CUBE
@@ -53,7 +53,7 @@ def pool_rows(session: Session) -> list[PoolRow]:
             state.place.reservation or None,
             state.place.block or None,
             state.place.sub_block or None,
-            state.pool.placement_policy.policy_name or None,
+            state.pool.policy or None,
             state.pool.version,
             state.pool.managed,
             state.pool.problem,
@@ -106,9 +106,12 @@ def plan_pools(session: Session, request: PoolRequest, layout: Layout | None = N
     layout = layout or read_layout(session)
     _require_usable(session, layout)
     # Pools are read after sub-blocks, so one that another run just made is never taken for a stranger's.
-    pools = join_pools(list_pools(session.google, session.cluster_ref), nodes.result())
+    listed = list_pools(session.google, session.cluster_ref)
+    slicing = without_static(session, listed)
+    pools = join_pools(slicing, nodes.result())
+    static = join_pools((pool for pool in listed if pool not in slicing), nodes.result())
     policy, exists = _choose_policy(session, request, [s for s in pools if s.draws_on(layout.reservation)])
-    steps = Planner(layout, pools, request, policy.name).steps()
+    steps = Planner(layout, pools, request, policy.name, static).steps()
     return PoolPlan(layout, policy, exists, refuse_busy_pools(session, steps), request.parallel)
 
 
@@ -126,7 +129,7 @@ def _require_usable(session: Session, layout: Layout) -> None:
 def _choose_policy(session: Session, request: PoolRequest, pools: list[PoolState]) -> tuple[PolicySpec, bool]:
     """The one that was named, else a fitting one that the reservation's pools use, else tpuctl's own."""
     ref = session.cluster_ref
-    used = Counter(last_segment(state.pool.placement_policy.policy_name) for state in pools)
+    used = Counter(state.pool.policy for state in pools)
     adoptable = [] if request.policy else [name for name, _ in used.most_common(1) if name]
     for name in (*adoptable, request.policy or DEFAULT_POLICY):
         spec = PolicySpec(ref.project, region_of(ref.location), name, str(CUBE), "PROVISION_ONLY")
@@ -138,13 +141,18 @@ def _choose_policy(session: Session, request: PoolRequest, pools: list[PoolState
     return spec, False
 
 
+def apply_policy(session: Session, plan: PoolPlan) -> list[Change]:
+    """What was made."""
+    missing = [change for change in plan.policy_changes if change.action == "created"]
+    for change in missing:
+        create_policy(session.google, plan.policy)
+        session.reporter.changed(change)
+    return missing
+
+
 def apply_pools(session: Session, plan: PoolPlan) -> list[Change]:
     """Reports each change as it happens. A pool that fails is a `failed` line, not an error."""
-    for change in plan.policy_changes:
-        if change.action == "created":
-            session.reporter.status(f"Creating workload policy {change.name}")
-            create_policy(session.google, plan.policy)
-            session.reporter.changed(change)
+    apply_policy(session, plan)
     return [*plan.policy_changes, *apply_steps(session, plan.steps, plan.parallel)]
 
 
@@ -193,12 +201,6 @@ def _selected(session: Session, selection: PoolSelection) -> list[PoolState]:
         return [state for state in pools if any(map(state.sits_on, cubes))]
     blocks = {resolve("block", text, (block.name for block in layout.blocks)) for text in selection.blocks}
     return [state for state in pools if not blocks or state.place.block in blocks]
-
-
-def apply_deletion(
-    session: Session, steps: Sequence[PoolStep], parallel: int = MAX_OPERATIONS
-) -> list[Change]:
-    return apply_steps(session, steps, parallel)
 
 
 def plan_policy_removal(session: Session) -> list[Change]:

@@ -3,12 +3,15 @@
 What was there before is noted on the objects themselves, so a rerun after a crash can still go either way.
 """
 
+import copy
+import hashlib
 import json
 
 from tpuctl.cluster.pods import Pod
 from tpuctl.documents import Manifest, dig
 from tpuctl.errors import TpuctlError
 from tpuctl.kube import resources
+from tpuctl.provision.components import manager_of
 from tpuctl.provision.steps import Edit, Step, edit_live, nested
 from tpuctl.provision.waits import await_rollout, pod_selector
 from tpuctl.session import Session
@@ -61,21 +64,34 @@ def _content(manifest: Manifest) -> Manifest:
     return {key: manifest[key] for key in ("data", "spec") if key in manifest} | {"sizes": sizes}
 
 
+def _fingerprint(manifest: Manifest) -> str:
+    """Of a file's text or a controller's release. The server fills in the rest of a Deployment."""
+    essence = manifest.get("data") or manager_of(manifest).get("image")
+    return hashlib.sha256(json.dumps(essence, sort_keys=True).encode()).hexdigest()[:16]
+
+
+def _way_back(manifest: Manifest) -> Manifest | None:
+    """None once a person or Helm has changed it since: going back would undo their work."""
+    note = json.loads(dig(manifest, "metadata", "annotations", labels.PREVIOUS, default="{}"))
+    return note if note.pop("written", None) == _fingerprint(manifest) else None
+
+
 def _noting_previous(edit: Edit) -> Edit:
     def noting(manifest: Manifest) -> list[str]:
-        previous = json.dumps(_content(manifest))
+        previous = _way_back(manifest) or copy.deepcopy(_content(manifest))
         if changes := edit(manifest):
-            nested(manifest, "metadata", "annotations").setdefault(labels.PREVIOUS, previous)
+            note = json.dumps(previous | {"written": _fingerprint(manifest)})
+            nested(manifest, "metadata", "annotations")[labels.PREVIOUS] = note
         return changes
 
     return noting
 
 
 def _restore(manifest: Manifest) -> list[str]:
-    if not is_unconfirmed(manifest):
-        return []
+    if not (previous := _way_back(manifest)):
+        return _confirm(manifest)
     notes = manifest["metadata"]["annotations"]
-    previous = json.loads(notes.pop(labels.PREVIOUS))
+    del notes[labels.PREVIOUS]
     notes.pop(labels.CHOSEN_SIZES, None)
     if sizes := previous.pop("sizes", None):
         notes[labels.CHOSEN_SIZES] = sizes

@@ -9,6 +9,7 @@ from tpuctl.kube.client import Kube
 from tpuctl.kube.records import quantity
 from tpuctl.provision.components import Component, manager_of
 from tpuctl.provision.sizing import size_for
+from tpuctl.provision.steps import Step
 from tpuctl.reports import Finding
 from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import NodeRules, Taint
@@ -32,10 +33,45 @@ def sketch_controller(component: Component, nodes: int) -> Manifest:
 def check_room(
     nodes: Sequence[Manifest], deployments: Sequence[Manifest], *, grows: bool
 ) -> Iterator[Finding]:
-    """Places one pod of each, largest first. Other pods are left out, so a "no" is certain."""
+    homeless = {item["metadata"]["name"]: item for item in _homeless(nodes, _pods_of(deployments))}
+    yield from (_no_room(deployment, grows) for deployment in homeless.values())
+    if not homeless:
+        yield Finding("ok", _RULE, "The CPU nodes are large enough for the controllers.", "")
+
+
+def check_restart_room(nodes: Sequence[Manifest], steps: Sequence[Step]) -> Iterator[Finding]:
+    """A Deployment keeps its old pod until the new one is ready, so for a while it needs room for both."""
+    pods = _pods_of([step.manifest for step in steps])
+    if any(_homeless(nodes, pods)):
+        return
+    for step in filter(_overlaps_its_old_pod, steps):
+        if step.live and any(_homeless(nodes, [*pods, step.live])):
+            message = (
+                f"{step.key[2]} must restart, and no CPU node has room for its new pod beside the old one."
+            )
+            yield Finding(
+                "warning", _RULE, message, "Add a CPU node, or the restart times out and is undone."
+            )
+
+
+def _overlaps_its_old_pod(step: Step) -> bool:
+    return (
+        bool(dig(step.live, "status", "availableReplicas"))
+        and step.writes
+        and dig(step.live, "spec", "template") != dig(step.manifest, "spec", "template")
+        and dig(step.manifest, "spec", "strategy", "type") != "Recreate"
+        and dig(step.manifest, "spec", "strategy", "rollingUpdate", "maxUnavailable") in (None, 0, "25%")
+    )
+
+
+def _pods_of(deployments: Sequence[Manifest]) -> list[Manifest]:
+    return [item for item in deployments for _ in range(dig(item, "spec", "replicas", default=1))]
+
+
+def _homeless(nodes: Sequence[Manifest], pods: Sequence[Manifest]) -> Iterator[Manifest]:
+    """Places a pod of each Deployment given, largest first. Other pods are left out, so a "no" is certain."""
     free = [_amounts(dig(node, "status", "allocatable")) for node in nodes]
-    homeless = False
-    for deployment in sorted(deployments, key=lambda item: _amounts(_requests(item)), reverse=True):
+    for deployment in sorted(pods, key=lambda item: _amounts(_requests(item)), reverse=True):
         needs = _amounts(_requests(deployment))
         left = {
             index: [room - need for room, need in zip(free[index], needs, strict=True)]
@@ -46,10 +82,7 @@ def check_room(
             index = min(fitting, key=left.__getitem__)
             free[index] = left[index]
         else:
-            homeless = True
-            yield _no_room(deployment, grows)
-    if not homeless:
-        yield Finding("ok", _RULE, "The CPU nodes are large enough for the controllers.", "")
+            yield deployment
 
 
 def _no_room(deployment: Manifest, grows: bool) -> Finding:

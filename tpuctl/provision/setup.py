@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from tpuctl.cloud.clusters import GkeCluster, set_slice_controller
-from tpuctl.cloud.policies import create_policy
 from tpuctl.cluster.namespaces import read_namespace
 from tpuctl.concurrency import start
 from tpuctl.diffs import manifest_diff
@@ -18,13 +17,15 @@ from tpuctl.provision.choices import Choices
 from tpuctl.provision.cluster_checks import check_versions, supports_sub_slices
 from tpuctl.provision.components import ADD_ONS, COMPONENTS
 from tpuctl.provision.controller_plan import plan_controllers
+from tpuctl.provision.cordons import check_cordons
 from tpuctl.provision.install import Installer
 from tpuctl.provision.inventory import read_inventory
 from tpuctl.provision.permission_checks import ADMIN_FIX, missing_rights
 from tpuctl.provision.pool_request import PoolRequest
-from tpuctl.provision.pools import PoolPlan, plan_pools
+from tpuctl.provision.pools import PoolPlan, apply_policy, plan_pools
 from tpuctl.provision.queue_plan import plan_queues
-from tpuctl.provision.room_check import check_room, read_cpu_nodes
+from tpuctl.provision.room_check import check_restart_room, check_room, read_cpu_nodes
+from tpuctl.provision.static_pools import slicing_part
 from tpuctl.provision.steps import Step
 from tpuctl.provision.waits import await_definitions
 from tpuctl.reports import Change, Finding, listed
@@ -72,16 +73,18 @@ def plan_setup(session: Session, choices: Choices, pool_request: PoolRequest | N
         pool_request, memory = pool_memory.recall(session, pool_request, forget=choices.reset_pool_options)
     planning = start(lambda: plan_pools(session, pool_request) if pool_request else None)
     namespace, access = start(read_namespace, kube, choices.namespace), start(plan_access, kube, choices)
+    slicing = start(slicing_part, session, gke)
     inventory = read_inventory(kube)
     pools = planning.result()
     new_pools = sum(step.work == "create" for step in pools.steps) if pools else 0
     nodes = (sum(pool.is_tpu7x for pool in gke.node_pools) + new_pools) * HOSTS_PER_CUBE
     controllers = start(plan_controllers, session, inventory.controllers, choices, nodes)
-    sub_slices = supports_sub_slices(gke, inventory.fleet)
+    sub_slices = supports_sub_slices(slicing.result(), inventory.fleet)
     cubes = _healthy_cubes(inventory.fleet, pools)
     queues = plan_queues(kube, inventory.queues, choices, sub_slices=sub_slices, cubes=cubes)
     steps = [*memory, *controllers.result(), *queues, *access.result()]
-    findings = [*google_checks.check_cluster(gke), *_check_controllers(session, gke, steps)]
+    findings = [*google_checks.check_cluster(slicing.result()), *_check_controllers(session, gke, steps)]
+    findings += check_cordons(inventory.fleet)
     if pools:
         findings += google_checks.check_maintenance(pools.layout)
     if pool_request and new_pools:
@@ -105,7 +108,9 @@ def _check_controllers(session: Session, gke: GkeCluster, steps: list[Step]) -> 
     if any(step.writes for step in deployments.values()):
         manifests = [step.manifest for step in deployments.values()]
         grows = gke.autoscaling.enable_node_autoprovisioning
-        yield from check_room(read_cpu_nodes(session.kube), manifests, grows=grows)
+        nodes = read_cpu_nodes(session.kube)
+        yield from check_room(nodes, manifests, grows=grows)
+        yield from () if grows else check_restart_room(nodes, list(deployments.values()))
 
 
 def _healthy_cubes(fleet: Fleet, pools: PoolPlan | None) -> int:
@@ -186,20 +191,15 @@ class _GoogleSide:
             session = self._session
             session.reporter.status("Enabling GKE's slice controller")
             set_slice_controller(session.google, session.cluster_ref, True)
-            self._finished(self._plan.add_on)
+            self._done.append(self._plan.add_on)
+            session.reporter.changed(self._plan.add_on)
 
     def _create_pools(self) -> list[Change]:
         pools = self._plan.pools
-        for change in pools.policy_changes if pools else ():
-            if pools and change.action == "created":
-                create_policy(self._session.google, pools.policy)
-                self._finished(change)
+        if pools:
+            self._done.extend(apply_policy(self._session, pools))
         self.enabling.result()
         return pool_apply.apply_steps(self._session, pools.steps, pools.parallel) if pools else []
-
-    def _finished(self, change: Change) -> None:
-        self._done.append(change)
-        self._session.reporter.changed(change)
 
 
 def plan_diff(plan: SetupPlan) -> Iterator[str]:

@@ -4,15 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-import msgspec
-
 from tpuctl.cluster.jobs import Job, read_jobs
-from tpuctl.cluster.occupancy import Occupancy, read_occupancy
+from tpuctl.cluster.occupancy import Holder, Occupancy, read_occupancy
+from tpuctl.cluster.tpu_pods import TpuPod, read_tpu_pods
 from tpuctl.concurrency import start
 from tpuctl.errors import ApiMissing, Forbidden
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
-from tpuctl.kube.records import Object, Record
+from tpuctl.kube.records import Object
 from tpuctl.kube.resources import Resource
 from tpuctl.reports import Action, Change, listed
 from tpuctl.tpu import labels
@@ -48,43 +47,27 @@ class Tenant:
         return f"{self.resource.kind} {'/'.join(filter(None, (self.object.namespace, self.object.name)))}"
 
 
-class _Limits(Record, frozen=True):
-    chips: str | int = msgspec.field(default=0, name=labels.TPU_RESOURCE)
+def read_all_use(kube: Kube) -> Occupancy:
+    """With the jobs that have neither Workload nor Slice, as on a static pool: their pods hold the nodes."""
+    pods = start(read_tpu_pods, kube)
+    occupancy = read_occupancy(kube)
+    for pod in pods.result():
+        if not pod.metadata.deletion_timestamp:
+            kind, name = next(iter(_jobs_of(pod)), (resources.POD.kind, pod.name))
+            occupancy.holders.setdefault(pod.spec.node_name, Holder(kind, name, pod.namespace))
+    return occupancy
 
 
-class _Resources(Record, frozen=True):
-    limits: _Limits = _Limits()
-
-
-class _Container(Record, frozen=True):
-    resources: _Resources = _Resources()
-
-
-class _PodSpec(Record, frozen=True):
-    node_name: str = ""
-    containers: tuple[_Container, ...] = ()
-
-
-class _PodStatus(Record, frozen=True):
-    phase: str = ""
-
-
-class _Pod(Object, frozen=True):
-    spec: _PodSpec = _PodSpec()
-    status: _PodStatus = _PodStatus()
-
-    @property
-    def holds_chips(self) -> bool:
-        asks = any(item.resources.limits.chips not in (0, "0") for item in self.spec.containers)
-        return asks and bool(self.spec.node_name) and self.status.phase not in ("Succeeded", "Failed")
+def _jobs_of(pod: TpuPod) -> list[tuple[str, str]]:
+    """Kinds and names, outermost first."""
+    return [(kind, name) for kind, label in _JOB_LABELS if (name := pod.metadata.labels.get(label))]
 
 
 def read_tenants(kube: Kube) -> tuple[list[Tenant], Occupancy]:
     """Raises if any part cannot be read: unknown is not idle."""
-    jobs, pods = start(_read_all_jobs, kube), start(kube.list, resources.POD, into=_Pod)
+    jobs, pods = start(_read_all_jobs, kube), start(read_tpu_pods, kube)
     occupancy = read_occupancy(kube)
-    busy_pods = [pod for pod in pods.result() if pod.holds_chips]
-    return [*_job_tenants(jobs.result(), busy_pods, occupancy), *slice_tenants(occupancy)], occupancy
+    return [*_job_tenants(jobs.result(), pods.result(), occupancy), *slice_tenants(occupancy)], occupancy
 
 
 def _read_all_jobs(kube: Kube) -> list[Job]:
@@ -105,7 +88,7 @@ def _pools_of(nodes: Iterable[str], occupancy: Occupancy) -> frozenset[str]:
     return frozenset(hosts[name].labels.get(labels.NODE_POOL, "") for name in nodes if name in hosts)
 
 
-def _job_tenants(jobs: list[Job], pods: list[_Pod], occupancy: Occupancy) -> Iterator[Tenant]:
+def _job_tenants(jobs: list[Job], pods: list[TpuPod], occupancy: Occupancy) -> Iterator[Tenant]:
     """Jobs on hand-made Slices have no Workload, so their pods say where they are."""
     by_name = {(job.resource.kind, job.namespace, job.name): job.object.metadata.uid for job in jobs}
     nodes: dict[str | None, set[str]] = defaultdict(set)
@@ -117,7 +100,7 @@ def _job_tenants(jobs: list[Job], pods: list[_Pod], occupancy: Occupancy) -> Ite
             )
     assigned = set().union(*nodes.values())
     for pod in pods:
-        keys = ((kind, pod.namespace, pod.metadata.labels.get(label, "")) for kind, label in _JOB_LABELS)
+        keys = ((kind, pod.namespace, name) for kind, name in _jobs_of(pod))
         if uid := next((by_name[key] for key in keys if key in by_name), None):
             nodes[uid].add(pod.spec.node_name)
         elif pod.spec.node_name not in assigned and not pod.metadata.deletion_timestamp:

@@ -115,7 +115,9 @@ def await_rollout(session: Session, deployment: Manifest, may_crash: Callable[[P
             if not (seen := lacks_rollout(live) if live else "does not exist"):
                 return
             troubled = [pod for pod in pods.items if pod.problem]
-            detail = "\n".join(f"{pod.name}: {pod.problem}" for pod in troubled)
+            detail = "\n".join(
+                f"{pod.name}: {pod.problem.reason}: {pod.problem.message}" for pod in troubled if pod.problem
+            )
             crashed = any("CrashLoopBackOff" in str(pod.problem) and not may_crash(pod) for pod in troubled)
             if crashed or not dig(live, "spec", "replicas", default=1):
                 raise TpuctlError(f"Deployment {name} does not start: it {seen}.", fix=fix, detail=detail)

@@ -15,11 +15,6 @@ Folds = Mapping[tuple[str, str | None, str], str]
 _MOST_POOL_LINES = 8
 
 
-def plan_lines(changes: Sequence[Change], folds: Folds, width: int | None) -> list[Line]:
-    shown = list(_folded([change for change in changes if change.action != "unchanged"], folds))
-    return change_table(shown, width) if shown else []
-
-
 def _folded(changes: Sequence[Change], folds: Folds) -> Iterator[Change]:
     groups: dict[object, list[Change]] = {}
     for change in changes:
@@ -48,13 +43,18 @@ def _routine_pool(change: Change) -> str | None:
     return change.action if plain else None
 
 
+def confirm_plan(run: Invocation, changes: Sequence[Change]) -> None:
+    run.out.confirm(f"Plan: {change_summary(changes, planned=True)}. Go ahead?")
+
+
 def show_plan(run: Invocation, changes: Sequence[Change], folds: Folds) -> None:
-    run.out.note(_lines(run, changes, folds))
+    run.out.note(_lines(run, changes, folds, planned=True))
 
 
-def _lines(run: Invocation, changes: Sequence[Change], folds: Folds) -> list[Line]:
-    out = run.out
-    return change_table(changes, out.width) if out.verbose else plan_lines(changes, folds, out.width)
+def _lines(run: Invocation, changes: Sequence[Change], folds: Folds, *, planned: bool) -> list[Line]:
+    if not run.out.verbose:
+        changes = list(_folded([change for change in changes if change.action != "unchanged"], folds))
+    return change_table(changes, run.out.width, planned=planned) if changes else []
 
 
 def show_result(
@@ -70,9 +70,13 @@ def show_result(
     out = run.out
     failed = [change.name for change in changes if change.action == "failed"]
     # Whoever `followed` the plan and its progress on a terminal need not read it a third time.
-    out.show(changes, lambda: [] if followed and out.width and not failed else _lines(run, changes, folds))
-    summary = f"{'Dry run: ' if dry_run else ''}{change_summary(changes) or 'Nothing to do'}."
-    out.info(f"{summary} Failed: {listed(failed)}." if failed else summary)
+    quiet = followed and out.width and not failed
+    out.show(changes, lambda: [] if quiet else _lines(run, changes, folds, planned=dry_run))
+    summary = change_summary(changes, planned=dry_run) or "Nothing to do"
+    if dry_run:
+        out.info(f"Dry run: {summary}.")
+    else:
+        out.info(f"{summary}. Failed: {listed(failed)}." if failed else f"{summary}.")
     for error in errors[1:]:
         out.error(error)
     if errors:
