@@ -117,7 +117,7 @@ class ControlPlane:
             if "onstart" not in service["metadata"].get("labels", {}).values()
         ]
         for metadata in leftovers:
-            if "true" not in metadata.get("labels", {}).values():  # not made for a CRD
+            if "kube-aggregator.kubernetes.io/automanaged" not in metadata.get("labels", {}):  # not a CRD's
                 path = f"/apis/apiregistration.k8s.io/v1/apiservices/{metadata['name']}"
                 self.request("DELETE", path)
         return not leftovers
