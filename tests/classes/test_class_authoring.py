@@ -83,8 +83,8 @@ def test_scores_decide_the_order_and_versions_compare_as_numbers():
     ("arguments", "stdin", "said"),
     [
         (("create", "a", "--rule", "spot,flex-start"), "", "both Spot and flex-start"),
-        (("create", "-f", "-"), text(pod("p")), "not a ComputeClass"),
-        (("create", "-f", "-"), text(*[compute_class("a", {"spot": True})] * 2), "defines a class twice"),
+        (("create", "-f", "-"), text(pod("p")), "'Pod', not ComputeClass"),
+        (("create", "-f", "-"), text(*[compute_class("a", {"spot": True})] * 2), "a is defined twice"),
         (("create", "-f", "-", "--active-migration"), "", "whole class from the file"),
         (("explain", "-f", "-"), text(pod("p", nodeSelector=["x"])), "spec.nodeSelector: Expected a mapping"),
         (
@@ -143,3 +143,11 @@ def test_explain_sees_requests_and_volumes_that_the_machines_cannot_serve(tpuctl
         ["class-too-small", "class-mixed-disks"],
         ["class-gpu-taint"],
     ]
+
+
+def test_every_file_counts(tpuctl, tmp_path):
+    for name in "ab":
+        (tmp_path / name).write_text(text(compute_class(name, {"spot": True})))
+    files = ("-f", tmp_path / "a", "--filename", tmp_path / "b")
+    made = tpuctl("classes", "create", *files, "--dry-run", "-o", "json", check=True).json
+    assert [item["metadata"]["name"] for item in made["items"]] == ["a", "b"]

@@ -74,6 +74,9 @@ def test_a_namespace_default_refuses_harm_and_keeps_one_label(classes, small_san
         workload(resources.DEPLOYMENT, "spot", "risky", nodeSelector={labels.SPOT: "true"}),
         workload(resources.JOB, "train", "risky", SLICED, limits={labels.TPU_RESOURCE: 4}),
         workload(resources.DAEMON_SET, "agent", "risky"),
+        workload(resources.DEPLOYMENT, "infer", "risky", limits={labels.GPU_RESOURCE: 1}),
+        workload(resources.DEPLOYMENT, "pinned", "risky", nodeSelector={labels.NODE_POOL: "db"}),
+        workload(resources.DEPLOYMENT, "linux", "risky", nodeSelector={"kubernetes.io/os": "linux"}),
         workload(resources.DAEMON_SET, "agent", "calm", nodeSelector={labels.SPOT: "true"}),
         workload(resources.DEPLOYMENT, "chosen", "calm", nodeSelector=selecting("autopilot")),
     ):
@@ -85,8 +88,9 @@ def test_a_namespace_default_refuses_harm_and_keeps_one_label(classes, small_san
 
     risky = classes("default", "batch", "-n", "risky", "--yes")
     assert (risky.code, risky.json["applied"], marks("risky")) == (1, False, {})
-    harms = ["default-daemonset", "default-selector-conflict", "default-strands-slices"]
+    harms = ["class-too-small", "default-daemonset", "default-selector-conflict", "default-strands-slices"]
     assert rules_of(risky.json["findings"], "error") == harms
+    assert rules_of(risky.json["findings"], "warning") == ["default-may-strand"]
     system = classes("default", "batch", "-n", "kube-system", "--yes")
     assert (system.code, rules_of(system.json["findings"], "error")) == (1, ["default-system-namespace"])
 

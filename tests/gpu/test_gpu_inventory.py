@@ -2,6 +2,7 @@
 
 import json
 
+import msgspec
 import pytest
 import yaml
 
@@ -20,6 +21,9 @@ from tests.gpu.gpu_objects import (
     pod,
     share,
 )
+from tpuctl.cli.terminal import plain
+from tpuctl.cli.views.gpu import card_lines
+from tpuctl.gpu.cards import Card
 from tpuctl.kube import resources
 
 UNSCHEDULABLE = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable", "message": "0/3 nodes"}
@@ -36,6 +40,13 @@ WAITING = {
     "no-matching-node": pod("x", nodeSelector={"name": "z"}),
     "unknown": pod("x", asking(10), **ON_A),
 }
+
+
+def stuck(name, minor, reason, message):
+    made = placed(name, "c", [share("c", minor, 25)], labels=HAMI, phase="Pending")
+    state = {"waiting": {"reason": reason, "message": message}}
+    container = {"name": "main", "image": "cuda", "imageID": "", "ready": False, "restartCount": 0}
+    return made | {"status": {"phase": "Pending", "containerStatuses": [container | {"state": state}]}}
 
 
 @pytest.fixture(scope="module")
@@ -88,6 +99,12 @@ def test_list_keeps_the_books_of_each_card(cluster):
     limits = {each["name"]: each["limit"] for card in done.json for each in card["holders"]}
     assert (limits["ls"], limits["be"], limits["gateless"]) == ("enforced", "counted", "counted")
     assert "default/garbled" in done.err
+    narrow = map(plain, card_lines(msgspec.convert(done.json[:1], list[Card]), 80))
+    assert [" ".join(line.split()) for line in narrow][1:] == [
+        "a 0 75% 18Gi/24Gi 25% 6Gi LS+BE -",
+        "+ default/be 25% 6Gi counted BE",
+        "+ default/ls 50% 12Gi enforced LS",
+    ]
     row = cluster.run("gpu", "list", "--node", "a", check=True).out.splitlines()[1]
     assert " ".join(row.split()).startswith(
         "a 0 75% 18Gi/24Gi 25% 6Gi LS+BE default/be (counted), default/ls"
@@ -128,6 +145,23 @@ def test_why(cluster, name, cause):
     assert found["fix"]
 
 
+def test_why_a_pod_does_not_start(small_server):
+    owned = pod("web-5d9f-x2x8k", schedulerName="koordinator", labels={"pod-template-hash": "5d9f"})
+    owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-5d9f", "uid": "1"}
+    owned["metadata"]["ownerReferences"] = [owner]
+    pods = [
+        pod("gated", schedulingGates=[{"name": "example.com/hold"}]),
+        pod("scheduler-down"),
+        placed("no-allocation", "c", None),
+        stuck("hami-missing", 0, "CreateContainerError", "cannot mount /usr/local/vgpu/libvgpu.so"),
+        stuck("not-starting", 1, "ErrImagePull", "not found"),
+    ]
+    server = small_server([device_crd(), node("c"), device("c"), owned, *pods])
+    causes = {f"pod/{name}": name for name in (each["metadata"]["name"] for each in pods)}
+    for name, cause in (causes | {"default/web": "wrong-scheduler"}).items():
+        assert server.run("gpu", "why", name, "-o", "json", check=True).json["cause"] == cause
+
+
 def test_every_form_of_submission_is_valid_and_lints_clean(cluster):
     forms = (["--tier", "online"], ["--tier", "tuning"], ["--advisory", "--memory", "4Gi"], ["--mps"])
     texts = [
@@ -146,20 +180,43 @@ def test_submit_refuses_a_node_that_would_not_enforce(small_server):
     refused = server.run("gpu", "submit", "--image", "cuda")
     assert (refused.code, "GPUEnvInject is off on b" in refused.err) == (1, True)
     assert not server.kube.list(resources.JOB, into=dict)
-    assert (
-        server.run("gpu", "submit", "--image", "cuda", "--advisory", "-o", "json").json["limit"] == "counted"
-    )
+    classed = {"metadata": {"labels": {"cloud.google.com/default-compute-class": "cpu"}}}
+    server.kube.patch(resources.NAMESPACE, "default", None, classed)
+    done = server.run("gpu", "submit", "--image", "cuda", "--advisory", "-o", "json")
+    assert (done.json["limit"], "only on nodes of cpu" in done.err) == ("counted", True)
 
 
-def _component(resource, app, args):
+RELEASE = {"meta.helm.sh/release-name": "koord", "meta.helm.sh/release-namespace": "ops"}
+
+
+def _component(resource, app, args, notes=RELEASE):
     template = {
         "metadata": {"labels": {"koord-app": app}},
         "spec": {"containers": [{"name": app, "image": f"{app}:v1.8.0", "args": args}]},
     }
-    release = {"meta.helm.sh/release-name": "koord", "meta.helm.sh/release-namespace": "ops"}
     return resource.manifest(
-        app, "default", labels={"koord-app": app}, annotations=release, spec={"template": template}
+        app, "default", labels={"koord-app": app}, annotations=notes, spec={"template": template}
     )
+
+
+@pytest.mark.parametrize(
+    ("notes", "tool"),
+    [
+        ({"argocd.argoproj.io/tracking-id": "koord"}, "Argo CD"),
+        (RELEASE | {"helm.toolkit.fluxcd.io/name": "koord"}, "Flux"),
+    ],
+)
+def test_setup_skips_what_it_cannot_safely_edit_and_adds_missing_bands(small_server, notes, tool):
+    koordlet = _component(resources.DAEMON_SET, "koordlet", [], notes)
+    manager = _component(resources.DEPLOYMENT, "koord-manager", ["--feature-gates=$(GATES)"], {})
+    theirs = resources.PRIORITY_CLASS.manifest("koord-prod", value=9500)
+    server = small_server([device_crd(), koordlet, manager, theirs])
+    done = server.run("gpu", "setup", "--yes", "--no-hami", "-o", "json", check=True)
+    assert [change["action"] for change in done.json] == ["skipped"] * 2 + ["created"] * 3
+    assert (done.json[0]["detail"].startswith(tool), "helm upgrade" in done.err) == (True, False)
+    bands = {b["metadata"]["name"]: b["value"] for b in server.kube.list(resources.PRIORITY_CLASS, into=dict)}
+    wanted = {"koord-prod": 9500, "koord-mid": 7000, "koord-batch": 5000, "koord-free": 3000}
+    assert wanted.items() <= bands.items()
 
 
 def test_setup_leaves_a_helm_install_to_helm(small_server):

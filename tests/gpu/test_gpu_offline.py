@@ -160,6 +160,7 @@ def rules(manifest):
         (sound(labels={K + "qosClass": "BE"}), [("error", "qos-band")]),
         (sound(labels={K + "qosClass": "BE"}, priorityClassName="ours"), [("warning", "qos-band")]),
         (sound(schedulerName=None), [("warning", "gpu-scheduler")]),
+        (sound(schedulerName="koordinator"), [("warning", "gpu-scheduler")]),
         (sound(labels={K + "gpu-isolation-provider": "hami-core"}), [("error", "gpu-isolation")]),
         (sound(nodeSelector={}), [("warning", "gpu-hami-selector")]),
         (pod("x"), [("warning", "gpu-not-enforced")]),

@@ -10,6 +10,7 @@ from tpuctl.gpu.install import StartUp
 from tpuctl.gpu.probe import Probe
 from tpuctl.gpu.records import Device, Pod
 from tpuctl.gpu.verify import check_cards, check_variables
+from tpuctl.gpu.why import symptom_of
 
 # As a koordlet that preloads through /etc/ld.so.preload leaves them.
 INJECTED = {
@@ -58,6 +59,19 @@ def evidence(probe=None, container=None, **facts):
 )
 def test_first_cause(tree, seen, cause):
     assert next((found.name for found in tree(seen)), None) == cause
+
+
+@pytest.mark.parametrize(
+    ("log", "symptom"),
+    [
+        ("server: Initializing...", None),
+        ("[HAMI-core Msg(1:2:libvgpu.c:836)]: Initializing.....\n", "hangs"),
+        ("[HAMI-core Msg(1:2:libvgpu.c:836)]: Initializing.....\nstep 1", None),
+        ("XlaRuntimeError: RESOURCE_EXHAUSTED: Out of memory while trying to allocate", "out-of-memory"),
+    ],
+)
+def test_symptoms_in_the_log(log, symptom):
+    assert symptom_of(evidence(log=log)) == symptom
 
 
 def test_hami_may_be_preloaded_without_the_variable():

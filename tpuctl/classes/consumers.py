@@ -1,6 +1,7 @@
 """The workloads of a cluster, as far as they choose nodes. One request a kind, however many there are."""
 
 from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ import msgspec
 
 from tpuctl.classes.selection import own_class
 from tpuctl.cluster.jobs import JOB_RESOURCES, Job, JobObject, top_level
+from tpuctl.cluster.ownership import Key, owner_of
 from tpuctl.cluster.pods import UNFINISHED
 from tpuctl.concurrency import start
 from tpuctl.documents import Manifest
@@ -16,7 +18,7 @@ from tpuctl.kube.client import Kube
 from tpuctl.kube.records import Object, Record
 from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import NodeRules
-from tpuctl.tpu.workloads import pod_templates
+from tpuctl.tpu.workloads import PodGroup, pod_templates
 
 _CONTROLLERS = (
     *(resources.DEPLOYMENT, resources.STATEFUL_SET, resources.DAEMON_SET, resources.CRON_JOB),
@@ -33,15 +35,6 @@ class _Pod(Object, frozen=True):
     spec: _PodSpec = _PodSpec()
 
 
-class Key(NamedTuple):
-    kind: str
-    namespace: str
-    name: str
-
-    def __str__(self) -> str:
-        return f"{self.kind} {self.namespace}/{self.name}"
-
-
 @dataclass
 class Consumer:
     """A top-level workload. One of an unlisted kind is known by its first pod."""
@@ -49,6 +42,8 @@ class Consumer:
     key: Key
     templates: list[NodeRules]
     wants_slices: bool
+    groups: Sequence[PodGroup] = ()
+    """The templates in full, where the kind is listed."""
     pods: Counter[str | None] = field(default_factory=Counter)
     """Live pods by class, which may have come from the namespace."""
 
@@ -80,15 +75,15 @@ def take_census(kube: Kube, namespace: str | None) -> Census:
         for resource, items in found.items()
         for item in items or ()
     }
-    parents = {key: owner for key, (_, item) in objects.items() if (owner := _owner(item)) in objects}
+    parents = {key: owner for key, (_, item) in objects.items() if (owner := owner_of(item)) in objects}
     consumers = {}
     for key, (resource, item) in objects.items():
         if key not in parents and not (resource in JOB_RESOURCES and Job(resource, item, []).finished):
             groups = pod_templates({"kind": key.kind, "spec": item.spec})
             slices = any(group.topology_text is not None for group in groups)
-            consumers[key] = Consumer(key, [group.rules for group in groups], slices)
+            consumers[key] = Consumer(key, [group.rules for group in groups], slices, groups)
     for pod in pods or ():
-        key = _owner(pod) or Key("Pod", pod.namespace, pod.name)
+        key = owner_of(pod) or Key("Pod", pod.namespace, pod.name)
         for _ in _CONTROLLERS:  # bounded, since owners can form a ring
             key = parents.get(key, key)
         rules = NodeRules.of({"nodeSelector": pod.spec.node_selector, "affinity": pod.spec.affinity})
@@ -99,16 +94,3 @@ def take_census(kube: Kube, namespace: str | None) -> Census:
         resource.plural for resource, items in (*found.items(), (resources.POD, pods)) if items is None
     ]
     return Census([consumers[key] for key in sorted(consumers)], unknown)
-
-
-def _owner(item: Object) -> Key | None:
-    marks = item.metadata.labels
-    for owner in item.metadata.owner_references:
-        if owner.kind == "Job" and labels.JOBSET_NAME in marks:
-            return Key(resources.JOBSET.kind, item.namespace, marks[labels.JOBSET_NAME])
-        if labels.LWS_NAME in marks:
-            return Key(resources.LWS.kind, item.namespace, marks[labels.LWS_NAME])
-        if owner.kind == "ReplicaSet" and "pod-template-hash" in marks:
-            return Key(resources.DEPLOYMENT.kind, item.namespace, owner.name.rpartition("-")[0])
-        return Key(owner.kind, item.namespace, owner.name)
-    return None

@@ -1,5 +1,6 @@
 """The default class of a namespace, and the defaults of a whole cluster at a glance."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 
@@ -10,9 +11,10 @@ from tpuctl.classes import versions
 from tpuctl.classes.consumers import Census, Consumer, take_census
 from tpuctl.classes.gke import optional_cluster
 from tpuctl.classes.lint import is_system_namespace, namespace_problems
+from tpuctl.classes.pending import unmet_requests
 from tpuctl.classes.plans import Plan, Step
 from tpuctl.classes.records import ComputeClass, read_classes, require_class
-from tpuctl.classes.selection import conflicting_keys
+from tpuctl.classes.selection import conflicting_keys, own_class
 from tpuctl.cluster.namespaces import DEFAULT_LABELS, Namespace
 from tpuctl.cluster.queues import Queues, read_queues
 from tpuctl.concurrency import start
@@ -22,6 +24,9 @@ from tpuctl.kube.client import Kube
 from tpuctl.reports import Change, Finding, listed
 from tpuctl.session import Session
 from tpuctl.tpu import labels
+
+_JUDGED = {labels.GPU_RESOURCE, labels.TPU_RESOURCE}
+_ON_ANY_NODE = re.compile(r"(beta\.)?kubernetes\.io/(os|arch)|topology\.kubernetes\.io/(zone|region)")
 
 
 class ClusterDefault(msgspec.Struct):
@@ -117,8 +122,8 @@ def plan_namespace_default(kube: Kube, namespace: str, name: str | None, *, skip
 def _impact(kube: Kube, namespace: str, name: str, key: str) -> Iterator[Finding]:
     census, queues = start(take_census, kube, namespace), start(read_queues, kube, namespace)
     version = start(versions.read_version, kube)
-    if name not in specs.WITHOUT_OBJECT:
-        yield from unhealthy(require_class(read_classes(kube), name, kube))
+    item = None if name in specs.WITHOUT_OBJECT else require_class(read_classes(kube), name, kube)
+    yield from unhealthy(item) if item else ()
     yield from (problem.finding for problem in namespace_problems(namespace, {key: name}))
     all_pods = key == labels.DEFAULT_CLASS
     if not all_pods:
@@ -131,7 +136,7 @@ def _impact(kube: Kube, namespace: str, name: str, key: str) -> Iterator[Finding
     yield from unseen(census.result())
     for consumer in census.result().consumers:
         if consumer.classless:
-            yield from _harm(consumer, name, all_pods=all_pods)
+            yield from _harm(consumer, name, item, all_pods=all_pods)
     yield from _slicing_queues(queues.result(), namespace)
 
 
@@ -147,7 +152,7 @@ def unseen(census: Census) -> Iterator[Finding]:
         yield Finding("unknown", "default-unchecked", message, "Ask for the right to list them.")
 
 
-def _harm(consumer: Consumer, name: str, *, all_pods: bool) -> Iterator[Finding]:
+def _harm(consumer: Consumer, name: str, item: ComputeClass | None, *, all_pods: bool) -> Iterator[Finding]:
     subject = consumer.key
     if subject.kind == resources.DAEMON_SET.kind:
         if all_pods:
@@ -163,11 +168,32 @@ def _harm(consumer: Consumer, name: str, *, all_pods: bool) -> Iterator[Finding]
             "error", "default-strands-slices", message, "Keep slice jobs in a namespace of their own."
         )
     keys = sorted({key for rules in consumer.classless for key in conflicting_keys(rules)})
-    if keys and name not in specs.WITHOUT_OBJECT:
+    if keys and item:
         message = f"GKE would reject new pods of {subject}, which selects {listed(keys)}."
         fields = listed(dict.fromkeys(labels.CLASS_FIELD_OF_SELECTOR[key] for key in keys))
         fix = f"Replace the selector with a class that sets {fields}."
         yield Finding("error", "default-selector-conflict", message, fix)
+    elif item and not consumer.wants_slices:
+        yield from _misfits(consumer, item)
+
+
+def _misfits(consumer: Consumer, item: ComputeClass) -> Iterator[Finding]:
+    """Pods that GKE would admit, and then find no node for."""
+    needs: set[str] = set()
+    for group in consumer.groups:
+        if not own_class(group.rules):
+            needs |= {name for name in group.resources if "/" in name}
+            for found in unmet_requests(group, item):
+                yield msgspec.structs.replace(found, message=f"{consumer.key}: {found.message}")
+    for rules in consumer.classless:
+        needs |= {
+            *rules.selector,
+            *(e["key"] for e in rules.expressions if e.get("operator") in ("In", "Exists")),
+        }
+    if unusual := sorted(need for need in needs - _JUDGED if not _ON_ANY_NODE.fullmatch(need)):
+        message = f"{consumer.key} asks for {listed(unusual)}, which the nodes of {item.name} may lack."
+        fix = "Give it a class of its own, or another namespace."
+        yield Finding("warning", "default-may-strand", message, fix)
 
 
 def _slicing_queues(queues: Queues, namespace: str) -> Iterator[Finding]:

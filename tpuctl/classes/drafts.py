@@ -1,5 +1,6 @@
 """Classes to be applied, read or built and then checked, all offline."""
 
+from collections import Counter
 from typing import NamedTuple
 
 import msgspec
@@ -7,10 +8,10 @@ import msgspec
 from tpuctl.classes.authoring import Options, build_class
 from tpuctl.classes.lint import class_problems, lint_document
 from tpuctl.diffs import portable
-from tpuctl.documents import Manifest, format_path, read_documents
+from tpuctl.documents import Document, Manifest, format_path, read_documents
 from tpuctl.errors import UsageError
 from tpuctl.kube.resources import COMPUTE_CLASS
-from tpuctl.reports import Finding, has_errors
+from tpuctl.reports import Finding, has_errors, listed
 from tpuctl.tpu import labels
 
 
@@ -32,22 +33,24 @@ def draft_from_options(name: str | None, options: Options) -> Drafts:
     return Drafts([] if has_errors(findings) else [as_ours(manifest)], findings)
 
 
-def drafts_from_file(path: str, name: str | None) -> Drafts:
-    documents = read_documents(path)
-    if not documents:
-        raise UsageError(f"{path} holds no ComputeClass.", fix="Check the file.")
+def drafts_from_files(paths: list[str], name: str | None) -> Drafts:
+    documents: list[Document] = []
+    for path in paths:
+        if not (found := read_documents(path)):
+            raise UsageError(f"{path} holds no ComputeClass.", fix="Check the file.")
+        documents += found
     for document in documents:
-        if document.body.get("kind") != COMPUTE_CLASS.kind:
-            message = f"{document.source}, line {document.line_of()}: this is not a ComputeClass."
+        if (kind := document.body.get("kind")) != COMPUTE_CLASS.kind:
+            message = f"{document.source}, line {document.line_of()}: the kind is {kind!r}, not ComputeClass."
             raise UsageError(message, fix="Apply other kinds with kubectl, or `tpuctl submit -f`.")
     findings = [finding for document in documents for finding in lint_document(document)]
     if has_errors(findings):
         return Drafts([], findings)
     names = [document.body["metadata"]["name"] for document in documents]
-    if len(set(names)) < len(names):
-        raise UsageError(f"{path} defines a class twice.", fix="Give each its own name.")
+    if twice := [each for each, count in Counter(names).items() if count > 1]:
+        raise UsageError(f"Class {twice[0]} is defined twice.", fix="Give each its own name.")
     if name and names != [name]:
-        raise UsageError(f"{path} defines {', '.join(names)}, not just {name}.", fix="Leave the name out.")
+        raise UsageError(f"The manifests define {listed(names)}, not just {name}.", fix="Leave the name out.")
     return Drafts([as_ours(document.body) for document in documents], findings)
 
 

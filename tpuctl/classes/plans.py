@@ -40,9 +40,14 @@ class Plan:
         return [finding for finding in self.findings if finding.severity in ("error", "unknown")]
 
     def apply(self, reporter: Reporter) -> None:
-        """Each step but the last is reported at once, since a later one may fail."""
-        for step in self.steps:
-            if step.run:
-                step.run()
-                if step is not self.steps[-1]:
-                    reporter.changed(step.change)
+        done: list[Change] = []
+        try:
+            for step in self.steps:
+                if step.run:
+                    step.run()
+                    done.append(step.change)
+        except BaseException:
+            # No result will be printed, so say how far it got.
+            for change in done:
+                reporter.changed(change)
+            raise

@@ -25,6 +25,10 @@ _RULE_HELP = (
     "any-reservation, pools=A+B, zones=A+B, disk-gb=, disk-type=, local-ssds=, pod-family=, score=."
 )
 
+Files = Annotated[
+    list[str] | None, Option("--filename", "-f", metavar="FILE", help="Manifests; - is stdin. Repeat it.")
+]
+
 
 class WhenUnsatisfiable(StrEnum):
     wait = "DoNotScaleUp"
@@ -41,7 +45,7 @@ def list_(run: Invocation) -> None:
 
 
 @command(app, "describe", example="tpuctl classes describe batch")
-def describe(run: Invocation, name: Annotated[str, Argument(help="The class.")]) -> None:
+def describe(run: Invocation, name: Annotated[str, Argument(metavar="NAME", help="The class.")]) -> None:
     """Show one class: each rule with its nodes, what is wrong, and who uses it."""
     from tpuctl.classes.inventory import describe_class
 
@@ -60,9 +64,9 @@ def describe(run: Invocation, name: Annotated[str, Argument(help="The class.")])
 )
 def create(
     run: Invocation,
-    name: Annotated[str | None, Argument(help="The class.")] = None,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="The class.")] = None,
     rule: Annotated[list[str] | None, Option(metavar="KEY=VALUE,...", help=_RULE_HELP)] = None,
-    file: Annotated[str | None, Option("--file", "-f", help="ComputeClass manifests; - for stdin.")] = None,
+    files: Files = None,
     auto_create: Annotated[
         bool | None, Option(help="Let GKE create pools. On unless every rule names pools.")
     ] = None,
@@ -73,16 +77,22 @@ def create(
         bool, Option("--active-migration", help="Replace fallback nodes once a better rule has capacity.")
     ] = False,
     autopilot: Annotated[bool, Option("--autopilot", help="Run its pods in Autopilot mode.")] = False,
-    consolidation_delay: Annotated[str | None, Option(help="Keep an underused node this long: 10m.")] = None,
-    consolidation_threshold: Annotated[int | None, Option(help="Underused below this percent.")] = None,
-    gpu_consolidation_threshold: Annotated[int | None, Option(help="The same for GPU nodes.")] = None,
-    description: Annotated[str | None, Option(help="What the class is for.")] = None,
+    consolidation_delay: Annotated[
+        str | None, Option(metavar="TIME", help="Keep an underused node this long: 10m.")
+    ] = None,
+    consolidation_threshold: Annotated[
+        int | None, Option(metavar="PERCENT", help="A node is underused below this.")
+    ] = None,
+    gpu_consolidation_threshold: Annotated[
+        int | None, Option(metavar="PERCENT", help="The same for GPU nodes.")
+    ] = None,
+    description: Annotated[str | None, Option(metavar="TEXT", help="What the class is for.")] = None,
     force: Annotated[bool, Option("--force", help="Change a class that tpuctl did not make.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the manifest. Needs no cluster.")] = False,
 ) -> None:
     """Create a class, or change one after showing the difference."""
     from tpuctl.classes.authoring import Options
-    from tpuctl.classes.drafts import draft_from_options, drafts_from_file
+    from tpuctl.classes.drafts import draft_from_options, drafts_from_files
 
     options = Options(
         tuple(rule or ()),
@@ -95,9 +105,9 @@ def create(
         gpu_consolidation_threshold,
         description,
     )
-    if file and options != Options():
+    if files and options != Options():
         raise UsageError("-f takes the whole class from the file.", fix="Drop --rule and the like, or -f.")
-    manifests, findings = drafts_from_file(file, name) if file else draft_from_options(name, options)
+    manifests, findings = drafts_from_files(files, name) if files else draft_from_options(name, options)
     run.out.note(finding_lines(findings, run.out.width))
     if has_errors(findings):
         raise UsageError("GKE would refuse this class. Nothing was changed.", fix="Correct the errors above.")
@@ -116,7 +126,7 @@ def create(
 @command(app, "delete", example="tpuctl classes delete batch", uses=_CHANGES)
 def delete(
     run: Invocation,
-    names: Annotated[list[str], Argument(help="The classes.")],
+    names: Annotated[list[str], Argument(metavar="NAME...", help="The classes.")],
     force: Annotated[
         bool, Option("--force", help="Even if tpuctl did not make it, or idle nodes remain.")
     ] = False,
@@ -142,7 +152,7 @@ def delete(
 )
 def default(
     run: Invocation,
-    name: Annotated[str | None, Argument(help="The class to make the default.")] = None,
+    name: Annotated[str | None, Argument(metavar="[NAME]", help="The class to make the default.")] = None,
     namespace: Annotated[str | None, Option("--namespace", "-n", help="Namespace to work in.")] = None,
     cluster_wide: Annotated[bool, Option("--cluster-wide", help="The cluster's, not a namespace's.")] = False,
     skip_daemonsets: Annotated[bool, Option("--skip-daemonsets", help="Leave DaemonSet pods alone.")] = False,
@@ -189,7 +199,8 @@ def default(
 def guard(
     run: Invocation,
     admin: Annotated[
-        list[str] | None, Option(help="user:NAME, group:NAME or serviceaccount:NAMESPACE/NAME; repeat it.")
+        list[str] | None,
+        Option(metavar="SUBJECT", help="user:NAME, group:NAME or serviceaccount:NAMESPACE/NAME; repeat it."),
     ] = None,
     remove: Annotated[bool, Option("--remove", help="Take the guard away.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the manifests. Needs no cluster.")] = False,
@@ -213,14 +224,14 @@ def guard(
     app,
     "explain",
     example="tpuctl classes explain web-7d4b9-x2x8k\n"
-    "tpuctl classes explain -f web.yaml\n"
+    "tpuctl classes explain -f web.yaml -f classes.yaml\n"
     "tpuctl classes explain -f web.yaml --select batch > web-on-batch.yaml",
     uses=Uses.CLUSTER | Uses.NAMESPACE,
 )
 def explain(
     run: Invocation,
-    pod: Annotated[str | None, Argument(help="A pod in the cluster.")] = None,
-    file: Annotated[str | None, Option("--file", "-f", help="Workload manifests; - for stdin.")] = None,
+    pod: Annotated[str | None, Argument(metavar="[POD]", help="A pod in the cluster.")] = None,
+    files: Files = None,
     select: Annotated[
         str | None,
         Option(metavar="CLASS", help="Print the file with this class's selector. Needs no cluster."),
@@ -231,20 +242,22 @@ def explain(
     from tpuctl.classes.selection import with_class
     from tpuctl.documents import read_documents
 
-    if pod and not file and select is None:
+    if pod and not files and select is None:
         result = explain_pod(run.session, pod)
         run.out.show(result, lambda: views.explanation_lines([result], run.out.width))
-    elif pod or not file:
+        return
+    if pod or not files:
         raise UsageError("Give either a pod or -f FILE.", fix="--select goes with -f.")
-    elif select is not None:
-        run.out.manifests(with_class(read_documents(file), select))
+    documents = [document for path in files for document in read_documents(path)]
+    if select is not None:
+        run.out.manifests(with_class(documents, select))
     else:
-        results = explain_documents(run.session, read_documents(file))
+        results = explain_documents(run.session, documents)
         run.out.show(results, lambda: views.explanation_lines(results, run.out.width))
 
 
 def _preview(run: Invocation, plan: Plan, *, new_objects: bool = False) -> None:
-    run.out.info(f"Cluster: {run.session.kube.target}")
+    run.out.info(f"Cluster {run.session.kube.target}")
     run.out.note(views.preview(plan, run.out.width, new_objects=new_objects))
 
 

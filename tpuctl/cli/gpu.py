@@ -20,7 +20,7 @@ app = group("Share GPUs through Koordinator, and verify the shares.")
 
 _IN_NAMESPACE = Uses.CLUSTER | Uses.NAMESPACE
 
-PodName = Annotated[str, typer.Argument(metavar="POD", help="A pod, or the name given to `gpu submit`.")]
+PodName = Annotated[str, typer.Argument(metavar="POD", help="A pod, or its Job or Deployment.")]
 ContainerName = Annotated[
     str | None,
     typer.Option("--container", "-c", metavar="NAME", help="By default, the one that asks for the GPU."),
@@ -165,13 +165,13 @@ def setup(
     from tpuctl.gpu.setup import apply_setup, plan_setup
 
     out, plan = run.out, plan_setup(run.session, hami=hami)
-    out.info(f"Cluster {run.session.kube.target}.")
+    out.info(f"Cluster {run.session.kube.target}")
     if helm_values:
         out.manifests([plan.helm_values])
         return 0
     if plan.gke_nodes:
         out.warn(GKE_WARNING)
-    if plan.helm_values:
+    if plan.helm_command:
         out.warn("Helm manages Koordinator, so its gates stay as they are until you give Helm these values:")
         out.note(f"  {line}" for line in to_yaml(plan.helm_values).splitlines())
         out.info(f"Take CURRENT from `helm list -A`, and run:\n  {plan.helm_command}")

@@ -49,7 +49,7 @@ def submit(
     words: Words = None,
     tier: Annotated[TierName | None, typer.Option(help="QoS, priority and size; offline by default.")] = None,
     core: Annotated[int | None, _option("--core", "PERCENT", "Of each card's cores.", min=1, max=100)] = None,
-    memory: Annotated[str | None, _option("--memory", "SIZE", "Of each card, such as 8Gi.")] = None,
+    memory: Annotated[str | None, _option("--memory", "SIZE", "Of each card's memory, such as 8Gi.")] = None,
     ratio: Annotated[
         int | None, _option("--memory-ratio", "PERCENT", "Of each card's memory.", min=1, max=100)
     ] = None,
@@ -67,6 +67,9 @@ def submit(
         str | None, _option("--deadline", "TIME", "End the Job after this long; 1h for tier tuning.")
     ] = None,
     env: Annotated[list[str] | None, _option("--env -e", "NAME=VALUE", "Set a variable.")] = None,
+    env_files: Annotated[
+        list[str] | None, _option("--env-file", "FILE", "Set the variables in a .env file.")
+    ] = None,
     selectors: Annotated[
         list[str] | None, _option("--node-selector", "KEY=VALUE", "Run only on such nodes.")
     ] = None,
@@ -102,7 +105,7 @@ def submit(
         if deadline is None
         else parsing.parse_seconds(deadline, "--deadline", least=1),
         command=tuple(map(literal, words or ())),
-        variables={key: literal(value) for key, value in read_variables([], env or []).items()},
+        variables={key: literal(value) for key, value in read_variables(env_files or [], env or []).items()},
         selector=parsing.parse_labels(selectors or []),
         runtime_class=runtime_class and job_names.require_object_name(runtime_class, "RuntimeClass"),
     )

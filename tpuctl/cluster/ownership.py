@@ -1,10 +1,38 @@
-"""Who else looks after an object."""
+"""The workload that an object belongs to, and the tool that looks after it."""
+
+from typing import NamedTuple
 
 from tpuctl.documents import Manifest, dig
+from tpuctl.kube import resources
+from tpuctl.kube.records import Object
+from tpuctl.tpu import labels
 
 _MANAGED_BY = "app.kubernetes.io/managed-by"
 # Helm comes after the tools that drive it.
 _TOOLS = {"terraform": "Terraform", "argocd": "Argo CD", "fluxcd": "Flux", "helm": "Helm", "xpk": "xpk"}
+
+
+class Key(NamedTuple):
+    kind: str
+    namespace: str
+    name: str
+
+    def __str__(self) -> str:
+        return f"{self.kind} {self.namespace}/{self.name}"
+
+
+def owner_of(item: Object) -> Key | None:
+    """The workload that made an object, past a Deployment's ReplicaSet or a JobSet's Job."""
+    marks = item.metadata.labels
+    for owner in item.metadata.owner_references:
+        if owner.kind == "Job" and labels.JOBSET_NAME in marks:
+            return Key(resources.JOBSET.kind, item.namespace, marks[labels.JOBSET_NAME])
+        if labels.LWS_NAME in marks:
+            return Key(resources.LWS.kind, item.namespace, marks[labels.LWS_NAME])
+        if owner.kind == "ReplicaSet" and "pod-template-hash" in marks:
+            return Key(resources.DEPLOYMENT.kind, item.namespace, owner.name.rpartition("-")[0])
+        return Key(owner.kind, item.namespace, owner.name)
+    return None
 
 
 def managing_tool(manifest: Manifest) -> str | None:

@@ -8,7 +8,7 @@ import msgspec
 
 from tpuctl.cluster.pods import UNFINISHED
 from tpuctl.concurrency import start
-from tpuctl.errors import ApiMissing
+from tpuctl.errors import ApiMissing, NotFound
 from tpuctl.gpu import names
 from tpuctl.gpu.agents import Agents
 from tpuctl.gpu.allocation import BadAllocation, Share
@@ -56,9 +56,9 @@ class Books(NamedTuple):
     """Pods whose share is in no card's sum."""
 
 
-def read_devices(kube: Kube) -> list[Device]:
+def read_devices(kube: Kube, node: str | None = None) -> list[Device]:
     try:
-        return kube.list(names.DEVICE, into=Device)
+        return kube.list(names.DEVICE, into=Device, fields=f"metadata.name={node}" if node else "")
     except ApiMissing as error:
         message = f"Cluster {kube.target} has no Koordinator: it does not serve {names.DEVICE.qualified}."
         raise ApiMissing(message, fix=INSTALL_KOORDINATOR) from error
@@ -67,7 +67,8 @@ def read_devices(kube: Kube) -> list[Device]:
 def read_books(kube: Kube, node: str | None = None) -> Books:
     fields = UNFINISHED + (f",spec.nodeName={node}" if node else "")
     pods = start(kube.list, resources.POD, into=Pod, fields=fields)
-    devices = [kube.get(names.DEVICE, node, into=Device)] if node else read_devices(kube)
+    if not (devices := read_devices(kube, node)) and node:
+        raise NotFound(f"Koordinator knows no node {node}.", fix="`tpuctl gpu list` shows those with cards.")
     return books_of(devices, pods.result())
 
 

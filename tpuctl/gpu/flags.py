@@ -21,6 +21,11 @@ def gates_of(container: Container) -> dict[str, bool]:
     return {gate: value.lower() in _TRUE for gate, value in pairs}
 
 
+def has_hidden_gates(container: Container) -> bool:
+    """Whether the kubelet or a shell fills some in, which a rewritten list would lose."""
+    return any("$" in value for value in flag_values(container, _GATES))
+
+
 def version_of(container: Container) -> tuple[int, int] | None:
     tag = re.search(r":v?(\d{1,4})\.(\d{1,4})[^:/]*$", container.image.partition("@")[0])
     return (int(tag[1]), int(tag[2])) if tag else None

@@ -123,7 +123,7 @@ def _resource_set(pod: _Pod) -> Iterator[Flaw]:
 
 
 def _isolation(pod: _Pod) -> Iterator[Flaw]:
-    if pod.spec.get("schedulerName", names.DEFAULT_SCHEDULER) == names.DEFAULT_SCHEDULER:
+    if pod.spec.get("schedulerName") != names.SCHEDULER:
         message = f"Only {names.SCHEDULER} allocates a share."
         fix = f"Set schedulerName: {names.SCHEDULER}, unless a ClusterColocationProfile does."
         yield Flaw(("spec", "schedulerName"), "gpu-scheduler", message, fix, "warning")

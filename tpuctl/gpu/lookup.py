@@ -1,5 +1,8 @@
 """From a name on the command line to GPU pods."""
 
+import re
+
+from tpuctl.cluster.ownership import owner_of
 from tpuctl.cluster.pods import UNFINISHED
 from tpuctl.errors import NotFound
 from tpuctl.gpu import names
@@ -8,18 +11,24 @@ from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.session import Session
 
+_KIND = re.compile(r"(po|pod|job|deploy|deployment|sts|statefulset|ds|daemonset)s?(\.apps|\.batch)?")
+
 
 def find_pods(kube: Kube, namespace: str | None, name: str | None) -> list[Pod]:
-    """The pod or submitted workload of that name, or else every placed pod with a share or a claim to one."""
+    """The pod or workload of that name, or else every placed pod with a share or a claim to one."""
     if name is None:
         pods = kube.list(resources.POD, namespace, into=Pod, fields=UNFINISHED)
         return [pod for pod in pods if pod.spec.node_name and _has_share(pod)]
-    if pod := kube.find(resources.POD, name, namespace, into=Pod):
+    # `gpu list` prints NAMESPACE/NAME, and kubectl KIND/NAME.
+    prefix, _, name = name.rpartition("/")
+    if prefix and not _KIND.fullmatch(prefix):
+        namespace = prefix
+    if name and (pod := kube.find(resources.POD, name, namespace, into=Pod)):
         return [pod]
-    submitted = kube.list_if_allowed(resources.POD, namespace, into=Pod, labels=names.WORKLOAD) or ()
-    if pods := [pod for pod in submitted if pod.metadata.labels[names.WORKLOAD] == name]:
+    every = kube.list_if_allowed(resources.POD, namespace, into=Pod) or ()
+    if pods := [pod for pod in every if (owner := owner_of(pod)) and owner.name == name]:
         return [pod for pod in pods if not pod.finished] or pods
-    message = f"Namespace {namespace} has no pod {name}, and none of a workload submitted as {name}."
+    message = f"Namespace {namespace} has no pod {name}, and no pod of a workload of that name."
     raise NotFound(message, fix="Check the name and -n. `kubectl describe` tells why a workload has no pods.")
 
 

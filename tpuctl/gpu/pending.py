@@ -37,7 +37,9 @@ def pending_causes(kube: Kube, pod: Pod) -> Iterator[Cause]:
         yield Cause("invalid-request", error.message, f"{error.fix} Then recreate the pod.")
         return
     if demand and not pod.uses_device_plugin:
-        if pod.spec.scheduler_name == names.DEFAULT_SCHEDULER:
+        # koord-scheduler may serve under further names, but then it has reported on the pod.
+        scheduler = pod.spec.scheduler_name
+        if scheduler == names.DEFAULT_SCHEDULER or (scheduler != names.SCHEDULER and not said):
             yield wrong_scheduler(pod)
         with suppress(Forbidden):
             if not said and not ((found := read_components(kube).get(names.SCHEDULER)) and found.available):

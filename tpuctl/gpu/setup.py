@@ -82,12 +82,17 @@ def _plan_gates(
     gates = flags.gate_list(component.container, wanted)
     if not wanted:
         plan.steps.append(Step(change("unchanged")))
-    elif component.owner == "Helm":
-        # The value replaces the chart's own list, so it repeats every gate that is set.
-        values = plan.helm_values
-        for key in helm_path[:-1]:
-            values = values.setdefault(key, {})
-        values[helm_path[-1]], plan.helm_command = gates, _helm_command(component)
+        return
+    if flags.has_hidden_gates(component.container):
+        plan.steps.append(Step(change("skipped", f"a variable holds its gates; turn on {', '.join(wanted)}")))
+        return
+    # The value replaces the chart's own list, so it repeats every gate that is set.
+    values = plan.helm_values
+    for key in helm_path[:-1]:
+        values = values.setdefault(key, {})
+    values[helm_path[-1]] = gates
+    if component.owner == "Helm":
+        plan.helm_command = _helm_command(component)
         plan.steps.append(Step(change("skipped", f"Helm manages it; set {'.'.join(helm_path)}={gates}")))
     elif component.owner:
         plan.steps.append(Step(change("skipped", f"{component.owner} manages it; set its gates to {gates}")))

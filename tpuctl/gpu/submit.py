@@ -5,6 +5,7 @@ from collections import Counter
 
 import msgspec
 
+from tpuctl.cluster.namespaces import read_namespace
 from tpuctl.cluster.pods import UNFINISHED
 from tpuctl.concurrency import start
 from tpuctl.documents import Manifest, dig
@@ -41,8 +42,14 @@ class Submitted(msgspec.Struct):
 def submit(session: Session, request: GpuRequest) -> Submitted:
     kube, demand = session.kube, request.demand
     band = start(_require_band, kube, request)
+    namespace = start(read_namespace, kube, session.namespace)
     card_bytes = _check_share(session, request, demand) if demand else _check_mps(session, request)
     band.result()
+    found = namespace.result()
+    if found and (classes := found.default_classes()) and labels.COMPUTE_CLASS not in request.selector:
+        session.reporter.warn(
+            f"The pod can run only on nodes of {classes[0]}, the namespace's default class."
+        )
     if request.advisory and demand and not demand.bytes_of(card_bytes):
         message = f"{names.ADVISORY_LIMIT} needs a size, and the cards cannot be read with your rights."
         raise Forbidden(message, fix="Give the share with --memory.")

@@ -34,6 +34,8 @@ class Verdict(msgspec.Struct):
     namespace: str
     node: str | None
     container: str
+    only_counted: bool
+    """The pod asks for no limit, so it can pass and still fill the card."""
     result: Result
     steps: list[Step]
 
@@ -53,7 +55,8 @@ def verify(session: Session, pods: Sequence[Pod], container: str | None, *, over
         gpus = None if known is None else known.get(pod.spec.node_name, {})
         steps = _steps(pod, gpus, Inside(session, pod, chosen), overshoot)
         worst = min((step.result for step in steps), key=("failed", "not-checked", "passed").index)
-        return Verdict(pod.name, pod.namespace, pod.spec.node_name or None, chosen.name, worst, steps)
+        loose = steps[0].result == "passed" and not pod.asks_hami and not pod.shares[0].is_whole
+        return Verdict(pod.name, pod.namespace, pod.spec.node_name or None, chosen.name, loose, worst, steps)
 
     return map_concurrently(one, pods, limit=1 if overshoot else 16)
 

@@ -17,9 +17,13 @@ from tpuctl.session import Session
 
 _NO_DEVICE = re.compile(
     "no CUDA-capable device|No CUDA GPUs are available|CUDA_ERROR_NO_DEVICE|Found no NVIDIA driver"
-    r"|libcuda\.so\.1: cannot open"
+    r"|cudaErrorNoDevice|libcuda\.so\.1: cannot open"
 )
-_OUT_OF_MEMORY = re.compile("CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|HAMI-core.*OOM")
+_OUT_OF_MEMORY = re.compile(
+    "CUDA (error: )?out of memory|CUDA_ERROR_OUT_OF_MEMORY|cudaErrorMemoryAllocation|HAMI-core.*OOM"
+    "|RESOURCE_EXHAUSTED: Out of memory|OOM when allocating tensor"
+)
+_HAMI_STARTING = re.compile(r"HAMI-core.*Initializing")
 _TREES: dict[str, Callable[[Evidence], Iterator[Cause]]] = {
     "hangs": trees.hang,
     "no-device": trees.no_device,
@@ -47,7 +51,7 @@ def explain(session: Session, name: str, container: str | None, symptom: str | N
     if cause := _without_allocation(pod):
         return Diagnosis(pod.name, pod.namespace, symptom, *cause, [])
     seen = gather(session, pod, chosen)
-    symptom = symptom or _symptom(seen)
+    symptom = symptom or symptom_of(seen)
     return Diagnosis(pod.name, pod.namespace, symptom, *next(_causes(seen, symptom)), seen.gaps)
 
 
@@ -63,16 +67,16 @@ def _without_allocation(pod: Pod) -> Cause | None:
     if pod.uses_device_plugin:
         summary = f"The pod gets {names.NVIDIA_GPU} from the device plugin; Koordinator has no part in it."
         return Cause("device-plugin", summary, f"See `kubectl describe pod {pod.name} -n {pod.namespace}`.")
-    if pod.spec.scheduler_name == names.DEFAULT_SCHEDULER:
+    if pod.spec.scheduler_name != names.SCHEDULER:
         return wrong_scheduler(pod)
     fix = "Remove any nodeName from the pod's template, run `tpuctl gpu doctor`, and recreate the pod."
     return Cause("no-allocation", "The pod was bound to its node without a GPU allocation.", fix)
 
 
-def _symptom(seen: Evidence) -> str | None:
+def symptom_of(seen: Evidence) -> str | None:
     """What the container shows now comes before what its log remembers."""
     probe, log = seen.probe, seen.log or ""
-    if probe.hangs or log.rstrip(". \n").endswith("Initializing"):
+    if probe.hangs or _HAMI_STARTING.search(log.rstrip().rpartition("\n")[2]):
         return "hangs"
     if probe.uuids == [] or probe.lacks_device_files:
         return "no-device"

@@ -68,7 +68,7 @@ def _sections(*sections: list[Line]) -> list[Line]:
 
 
 def class_details(view: ClassView, width: int | None) -> list[Line]:
-    nodes = [f"{view.nodes}", f"{view.fallback_nodes} on fallbacks"]
+    nodes = [f"{view.nodes}", *([f"{view.fallback_nodes} on fallbacks"] if view.nodes else [])]
     nodes += [f"{count} {reason}" for reason, count in (view.other_nodes or {}).items()]
     settings = (
         _CONSOLIDATION[key].format(value) for key, value in view.consolidation.items() if value is not None

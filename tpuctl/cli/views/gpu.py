@@ -12,7 +12,7 @@ from tpuctl.gpu.amounts import size
 from tpuctl.reports import counted
 
 if TYPE_CHECKING:
-    from tpuctl.gpu.cards import Card
+    from tpuctl.gpu.cards import Card, Holder
     from tpuctl.gpu.verify import Verdict
     from tpuctl.gpu.why import Diagnosis
 
@@ -20,13 +20,21 @@ _STYLES = {"passed": "green", "failed": "bold red", "not-checked": "magenta"}
 
 
 def card_lines(cards: Sequence[Card], width: int | None) -> list[Line]:
-    headers = ("NODE", "CARD", "CORE", "MEMORY", "FREE?", "STATE", "HOLDERS", "MODEL?", "UUID?")
-    rows = (row for card in cards for row in _card_rows(card, stacked=width is not None))
-    return table(headers, rows, width) if cards else []
+    """A terminal gets each holder under its card; a pipe keeps one line for each card."""
+    if not cards:
+        return []
+    if width is None:
+        headers = ("NODE", "CARD", "CORE", "MEMORY", "FREE", "STATE", "HOLDERS", "MODEL", "UUID")
+        return table(headers, ([*_amounts(c), _holders(c), c.model, c.uuid] for c in cards), width)
+    rows: list[list[Cell]] = []
+    for card in cards:
+        rows += [[*_amounts(card), card.model, card.uuid], *map(_holder_row, card.holders)]
+    return table(
+        ("NODE + HOLDERS", "CARD", "CORE", "MEMORY", "FREE?", "STATE", "MODEL?", "UUID?"), rows, width
+    )
 
 
-def _card_rows(card: Card, *, stacked: bool) -> list[list[Cell]]:
-    """A terminal gets a line for each holder; a pipe keeps one line for each card."""
+def _amounts(card: Card) -> list[Cell]:
     troubles = {
         card.health: not card.healthy,
         "overcommitted": card.overcommitted,
@@ -34,21 +42,24 @@ def _card_rows(card: Card, *, stacked: bool) -> list[list[Cell]]:
         "two-schedulers": card.unbooked_pods,
     }
     state = ", ".join(name for name, holds in troubles.items() if holds)
-    holders = [f"{each.namespace}/{each.name} ({each.limit})" for each in card.holders]
-    first, *others = holders if stacked and holders else [", ".join(holders)]
-    row: list[Cell] = [
+    return [
         card.node,
         card.minor,
         f"{card.core_allocated}%",
         f"{size(card.memory_allocated_bytes)}/{size(card.memory_bytes)}",
         f"{card.core_free}% {size(card.memory_free_bytes)}",
         (state, "yellow" if card.healthy else "red") if state else "ok",
-        first or None,
-        card.model,
-        card.uuid,
     ]
-    gap: list[Cell] = [""]
-    return [row, *([*gap * 6, holder, *gap * 2] for holder in others)]
+
+
+def _holders(card: Card) -> str | None:
+    return ", ".join(f"{each.namespace}/{each.name} ({each.limit})" for each in card.holders) or None
+
+
+def _holder_row(holder: Holder) -> list[Cell]:
+    limit = (f"{holder.limit} {holder.qos or ''}", "yellow" if holder.limit == "counted" else "")
+    core = f"{holder.core}%" if holder.core else None
+    return [f"+ {holder.namespace}/{holder.name}", "", core, size(holder.memory_bytes), "", limit, "", ""]
 
 
 def card_summary(cards: Sequence[Card]) -> str:
@@ -64,7 +75,8 @@ def verdict_lines(verdicts: Sequence[Verdict], width: int | None) -> list[Line]:
     lines: list[Line] = []
     for verdict in verdicts:
         subject = f"{verdict.namespace}/{verdict.name}, container {verdict.container}: "
-        lines.append([(subject, "bold"), (verdict.result, _STYLES[verdict.result])])
+        caveat = " (only counted)" * verdict.only_counted
+        lines.append([(subject, "bold"), (verdict.result, _STYLES[verdict.result]), (caveat, "yellow")])
         column = max(len(step.name) for step in verdict.steps) + 2
         for step in verdict.steps:
             if len(verdicts) == 1 or step.result != "passed":
