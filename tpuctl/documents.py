@@ -66,6 +66,9 @@ class _Loader(yaml.CSafeLoader):
             raise yaml.MarkedYAMLError(problem=problem, problem_mark=node.start_mark)
         return number
 
+    def construct_text(self, node: yaml.ScalarNode) -> Any:
+        return self.construct_scalar(node)
+
     def refuse_tag(self, node: yaml.Node) -> None:
         # The library would quote the tag, which may be an unquoted password.
         problem = "a value that starts with ! needs quotes"
@@ -76,7 +79,7 @@ _Loader.add_constructor(None, _Loader.refuse_tag)
 for _name in ("set", "omap", "pairs"):
     _Loader.add_constructor(_TAG + _name, _Loader.refuse_tag)
 for _name in ("timestamp", "value", "binary"):
-    _Loader.add_constructor(_TAG + _name, _Loader.construct_scalar)
+    _Loader.add_constructor(_TAG + _name, _Loader.construct_text)
 for _name in ("int", "float"):
     _Loader.add_constructor(_TAG + _name, _Loader.construct_number)
 # Kubernetes reads a file mode such as 0o644 as a number.
@@ -286,7 +289,7 @@ def _check_limits(content: bytes | str) -> None:
             raise _past_limit(f"aliases expand past the limit of {MAX_ALIAS_VALUES:,} values", event)
 
 
-def _past_limit(problem: str, event: yaml.Event) -> yaml.MarkedYAMLError:
+def _past_limit(problem: str, event: Any) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
 
 

@@ -123,6 +123,14 @@ def test_a_cluster_that_hangs_while_google_answers(world):
     assert_explained(outcomes, "Timed out")
 
 
+def test_a_log_that_trickles_is_held_to_the_timeout(world):
+    def behaviour(call):
+        return (be.trickling if call.request.path.endswith("/log") else be.healthy)(call)
+
+    outcome = world.run("jobs logs train --timeout=2s", behaviour)
+    assert outcome.code == 124 and "Timed out" in outcome.err
+
+
 def test_a_credential_plugin_that_hangs_is_held_to_the_timeout(tpuctl, tmp_path):
     (tmp_path / "config").write_text(
         "current-context: c\n"

@@ -6,9 +6,11 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from threading import TIMEOUT_MAX
 
 import msgspec
 
+from tpuctl.clock import Deadline
 from tpuctl.cluster.jobs import Job, JobObject
 from tpuctl.cluster.pods import ContainerStatus, Pod
 from tpuctl.concurrency import start
@@ -137,10 +139,10 @@ def read_logs(session: Session, job: Job, request: LogRequest, emit: Emit) -> No
         session.reporter.warn(
             f"Left out {counted(len(sources) - len(readers), 'container')} not yet started."
         )
-    _report(_read_in_order(readers, emit))
+    _report(_read_in_order(readers, emit, session.deadline))
 
 
-def _read_in_order(readers: list[_Reader], emit: Emit) -> dict[_Reader, TpuctlError]:
+def _read_in_order(readers: list[_Reader], emit: Emit, deadline: Deadline) -> dict[_Reader, TpuctlError]:
     """One log after another, while the next few are already being fetched. Returns the unreadable ones."""
     waiting, unread = deque(readers), dict[_Reader, TpuctlError]()
     ahead: deque[tuple[_Reader, queue.Queue[list[LogLine] | Exception | None]]] = deque()
@@ -149,8 +151,12 @@ def _read_in_order(readers: list[_Reader], emit: Emit) -> dict[_Reader, TpuctlEr
             ahead.append((waiting.popleft(), queue.Queue(maxsize=2)))
             start(_fetch, *ahead[-1])
         reader, batches = ahead.popleft()
-        while isinstance(batch := batches.get(), list):
-            emit(batch)
+        try:
+            while isinstance(batch := batches.get(timeout=min(deadline.remaining, TIMEOUT_MAX)), list):
+                emit(batch)
+        except queue.Empty:
+            message = f"Timed out reading the log of {reader.source.pod.name}."
+            raise TimedOut(message, fix="Raise --timeout, or ask for less with --tail.") from None
         if isinstance(batch, _UNREADABLE):
             unread[reader] = batch
         elif batch:
@@ -303,7 +309,7 @@ class _Follower:
         while self._streaming:
             self._collect(quiet=True)
         rest = [item for item in self._readers.values() if item.has_more]
-        unread = _read_in_order(rest, self._emit)
+        unread = _read_in_order(rest, self._emit, self._session.deadline)
         self._missed += sum(
             isinstance(error, NotFound) and not item.streamed for item, error in unread.items()
         )

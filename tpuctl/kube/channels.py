@@ -27,7 +27,7 @@ def open_channels(kube: Kube, path: str, query: Query, *, seconds: float) -> Ite
     try:
         connection = websocket.create_connection(
             url,
-            timeout=seconds,
+            timeout=min(seconds, max(2, kube.deadline.remaining)),
             header=[f"{name}: {value}" for name, value in kube.identity_headers().items()],
             subprotocols=[_PROTOCOL],
             sslopt={"context": kube.tls, "server_hostname": server.tls_server_name},

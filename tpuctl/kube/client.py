@@ -55,8 +55,9 @@ class Kube:
     ) -> None:
         self.context = context
         self.target = context.name
+        self.deadline = deadline or Deadline()
         server = context.server
-        credentials = UserCredentials(server, context.user, deadline or Deadline())
+        credentials = UserCredentials(server, context.user, self.deadline)
         self._token = token or credentials.token
         self.tls: ssl.SSLContext | None = None
         if server.server.startswith("https://"):
