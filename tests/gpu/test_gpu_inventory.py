@@ -182,7 +182,8 @@ def test_submit_refuses_a_node_that_would_not_enforce(small_server):
     assert not server.kube.list(resources.JOB, into=dict)
     classed = {"metadata": {"labels": {"cloud.google.com/default-compute-class": "cpu"}}}
     server.kube.patch(resources.NAMESPACE, "default", None, classed)
-    done = server.run("gpu", "submit", "--image", "cuda", "--advisory", "-o", "json")
+    done = server.run("gpu", "submit", "--image", "cuda", "--advisory", "--replicas", 20, "-o", "json")
+    assert "At most 16 of the 20 pods" in done.err
     assert (done.json["limit"], "only on nodes of cpu" in done.err) == ("counted", True)
 
 

@@ -41,5 +41,15 @@ def find_room(demand: Demand, cards: Sequence[Card]) -> Room:
     return Room("no-capacity", f"{needs}; the emptiest, card {best.minor} of {best.node}, has {left} free.")
 
 
+def most_pods(demand: Demand, cards: Iterable[Card]) -> int:
+    """No more than this many could start now."""
+    shares = 0
+    for card in cards:
+        if fits_now(demand, card):
+            by_memory = card.memory_free_bytes // demand.bytes_of(card.memory_bytes)
+            shares += min(by_memory, card.core_free // demand.core) if demand.core else by_memory
+    return shares // demand.cards
+
+
 def _most_on_a_node(cards: Iterable[Card]) -> int:
     return max(Counter(card.node for card in cards).values(), default=0)

@@ -14,7 +14,7 @@ from tpuctl.gpu import names
 from tpuctl.gpu.agents import Agents
 from tpuctl.gpu.cards import books_of, read_devices
 from tpuctl.gpu.demand import Demand
-from tpuctl.gpu.fit import find_room
+from tpuctl.gpu.fit import find_room, most_pods
 from tpuctl.gpu.install import GKE_WARNING, sample_start_ups
 from tpuctl.gpu.records import Node, Pod
 from tpuctl.gpu.workload import GpuRequest, build_workload
@@ -111,6 +111,8 @@ def _check_share(session: Session, request: GpuRequest, demand: Demand) -> int:
         raise TpuctlError(f"The share can never be placed. {room.summary}", fix="See `tpuctl gpu list`.")
     if room.verdict == "no-capacity":
         warn(f"The pod will wait, or preempt a lower tier. {room.summary}")
+    elif (most := most_pods(demand, cards)) < request.replicas:
+        warn(f"At most {most:,} of the {request.replicas:,} pods fit now; the rest will wait.")
     return min(card.memory_bytes for card in cards if card.healthy)
 
 
