@@ -11,6 +11,32 @@ from tpuctl.tpu import labels
 SANDBOX_OPTIONS = {"sub_blocks": 2}
 
 
+def with_static_pool(cluster):
+    """Adds to Google's replies an old, broken pool of fixed topology, which the sandbox cannot make."""
+    block = f"{RESERVATION}-block-0001"
+    target = f"{RESERVATION}/reservationBlocks/{block}/reservationSubBlocks/{block}-subblock-0002"
+    static = {
+        "name": "static",
+        "status": "ERROR",
+        "version": "1.34.1-gke.1",
+        "initialNodeCount": 16,
+        "locations": [ZONE],
+        "upgradeSettings": {"maxSurge": 1},
+        "placementPolicy": {"policyName": "fixed"},
+        "config": {"machineType": "tpu7x-standard-4t", "reservationAffinity": {"values": [target]}},
+    }
+
+    def answer(call):
+        if call.path.endswith("/resourcePolicies/fixed"):
+            return 200, {"name": "fixed", "workloadPolicy": {"acceleratorTopology": "4x4x4"}}
+        if call.method == "GET" and call.path in (CLUSTER_PATH, f"{CLUSTER_PATH}/nodePools"):
+            reply = ask(cluster, "GET", call.path)
+            return 200, reply | {"nodePools": [*reply["nodePools"], static]}
+        return None
+
+    return tapped(cluster, answer)
+
+
 @pytest.fixture(scope="module")
 def cluster(small_sandbox):
     code, bare = findings(small_sandbox)
@@ -24,7 +50,8 @@ def cluster(small_sandbox):
         "slice-controller-health",
     )
     assert (code, bare) == (1, dict.fromkeys(missing, "error") | {"lws-health": "warning"})
-    change(add_policy(small_sandbox), "setup", "--count=1")
+    with with_static_pool(add_policy(small_sandbox)) as tap:
+        change(small_sandbox, "setup", "--count=1", env=tap.env)
     return small_sandbox
 
 
@@ -44,39 +71,17 @@ def test_what_cannot_be_read_is_unknown_and_the_rest_is_checked(cluster):
 
 
 def test_a_static_pool_is_neither_judged_nor_counted_nor_replaced(cluster):
-    block = f"{RESERVATION}-block-0001"
-    target = f"{RESERVATION}/reservationBlocks/{block}/reservationSubBlocks/{block}-subblock-0002"
-    static = {
-        "name": "static",
-        "status": "ERROR",
-        "version": "1.34.1-gke.1",
-        "initialNodeCount": 16,
-        "locations": [ZONE],
-        "upgradeSettings": {"maxSurge": 1},
-        "placementPolicy": {"policyName": "fixed"},
-        "config": {"machineType": "tpu7x-standard-4t", "reservationAffinity": {"values": [target]}},
-    }
-
-    def answer(call):
-        if call.path.endswith("/resourcePolicies/fixed"):
-            return 200, {"name": "fixed", "workloadPolicy": {"acceleratorTopology": "4x4x4"}}
-        if call.path in (CLUSTER_PATH, f"{CLUSTER_PATH}/nodePools"):
-            reply = ask(cluster, "GET", call.path)
-            return 200, reply | {"nodePools": [*reply["nodePools"], static]}
-        return None
-
     marks = {labels.ACCELERATOR: labels.TPU7X, labels.NODE_POOL: "static"}
     cluster.kube.create(resources.NODE.manifest("static-0", labels=marks))
-    with tapped(cluster, answer) as tap:
+    with with_static_pool(cluster) as tap:
         assert findings(cluster, env=tap.env) == (0, {"policy-mode": "info"})
         flags = ("--recreate", "--include-foreign", "--dry-run")
         planned = change(cluster, "pools", "create", *flags, env=tap.env)
         [skipped] = having(planned, "skipped", "created", "failed")
         assert planned[skipped]["detail"] == "block-0001-subblock-0002: in use by static pool static"
-        # Its old version must not cost a new queue its sub-slices: levels can never be changed.
-        again = cluster.run("setup", "--dry-run", env=tap.env, check=True)
-        assert "node-version" not in again.err
     cluster.kube.delete(resources.NODE, "static-0")
+    # Its old version did not cost the queue its sub-slices.
+    assert len(get(cluster, resources.TOPOLOGY, "slice-topology")["spec"]["levels"]) == 7
 
 
 def test_every_fault_is_found_in_one_run(cluster):
