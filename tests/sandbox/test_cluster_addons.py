@@ -169,3 +169,7 @@ def test_with_real_controllers_only_the_hardware_runs(lab):
         }
         leases = resources.Resource("coordination.k8s.io/v1", "Lease", "leases")
         eventually(lambda: len(bench.list(leases)) == 16)
+        late, unknown = ours[1]["metadata"]["name"], [{"type": "Ready", "status": "Unknown"}]
+        kube = bench.server.kube
+        kube.patch(NODE, late, None, {"status": {"conditions": unknown}}, subresource="status")
+        eventually(lambda: kube.get(NODE, late, into=dict)["status"]["conditions"][0]["status"] == "True")

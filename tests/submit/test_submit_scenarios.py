@@ -43,6 +43,12 @@ def test_a_bug_fails_at_once_and_a_listed_exit_code_restarts(cluster):
     assert "jobset-bug" not in stored and "2x2x1-" not in stored
 
 
+def test_a_job_that_passes_its_deadline_is_told_so(cluster):
+    options = ("--topology", "2x2x1", "--deadline", "1s", "-e", "TPUCTL_SANDBOX_SECONDS=inf", "--wait")
+    result = cluster.run("submit", "slow", *options, "--timeout", "120s")
+    assert (result.code, "past its deadline" in result.err) == (1, True), result.err
+
+
 def test_slices_span_blocks_and_the_script_goes_with_the_job(cluster, tmp_path):
     def scripts():
         return cluster.kube.list(resources.CONFIG_MAP, "default", into=dict, labels="tpuctl.dev/script-of")

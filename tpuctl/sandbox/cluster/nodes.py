@@ -11,6 +11,7 @@ from tpuctl.kube.resources import NODE, Resource
 from tpuctl.sandbox.cluster.objects import (
     Obj,
     annotations_of,
+    condition,
     digest,
     labels_of,
     name_of,
@@ -151,10 +152,17 @@ class Heartbeats:
 
     def reconcile(self) -> None:
         oldest = time.monotonic() - _HEARTBEAT_SECONDS
-        ours = filter(is_ours, self._store.all("Node"))
+        ours = list(filter(is_ours, self._store.all("Node")))
         due = [node for node in ours if self._renewed.get(uid_of(node), oldest) <= oldest]
         self._store.each(due, self._renew, together=True)
+        # After a missed beat it says Unknown, which only a kubelet lifts. A staged failure is False.
+        missed = [node for node in ours if condition(node, "Ready").get("status") == "Unknown"]
+        self._store.each(missed, self._report_ready, together=True)
         self._store.wake_in(_HEARTBEAT_SECONDS / 3)
+
+    def _report_ready(self, node: Obj) -> None:
+        with self._store.edit(node) as draft:
+            set_ready(draft, ready=True)
 
     def _renew(self, node: Obj) -> None:
         name = name_of(node)
