@@ -281,7 +281,9 @@ def _conclude(run: Invocation, plan: Plan, *, dry_run: bool) -> None:
     if applied:
         _apply(run, plan)
     outcome = Outcome(applied, plan.changes, plan.findings)
-    run.out.show(outcome, lambda: [] if plan.blockers else change_table(plan.changes, run.out.width))
+    run.out.show(
+        outcome, lambda: [] if plan.blockers else change_table(plan.changes, run.out.width, planned=dry_run)
+    )
     _refuse_harm(plan)
     if dry_run:
         run.out.info("This was a dry run. Nothing was changed.")

@@ -178,7 +178,7 @@ def setup(
     work = [step.change for step in plan.steps if step.work]
     if dry_run or not work:
         return show_result(run, plan.changes, {}, dry_run=dry_run)
-    out.note(change_table(work, out.width))
+    out.note(change_table(work, out.width, planned=True))
     out.confirm(f"Make {counted(len(work), 'change')}?")
     run.on_interrupt = "Restarts that have begun go on. Run `tpuctl gpu setup` again to finish."
     changes, errors = apply_setup(run.session, plan)
