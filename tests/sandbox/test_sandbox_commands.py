@@ -231,3 +231,11 @@ def test_a_bad_fault_is_explained_and_down_spares_a_run(small_sandbox):
     ]:
         result = small_sandbox.run("sandbox", "fault", *arguments)
         assert (result.code, hint in result.err) == (2, True)
+
+
+@pytest.mark.parametrize("mistake", ["--no-such-option", "--sub-blocks 999", "--real-controllers"])
+def test_a_failed_up_leaves_the_shell_with_no_cluster(small_server, mistake):
+    real = small_server()
+    script = f'eval "$(tpuctl sandbox up {mistake})"; echo "eval $?"; tpuctl slices list; echo "list $?"'
+    assert real.program("bash", "-c", script).out.splitlines() == ["eval 1", "list 4"]
+    assert not real.requests

@@ -3,13 +3,18 @@
 import math
 import os
 import shlex
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from tpuctl.cli.command import Invocation, Uses, command, group
 from tpuctl.cli.layout import table
+from tpuctl.cli.terminal import Terminal
 from tpuctl.errors import NotFound, UsageError
 from tpuctl.sandbox import environment
 from tpuctl.sandbox.options import SandboxOptions
@@ -84,7 +89,39 @@ def run_command(
     return run_in_sandbox(options, argv)
 
 
-@command(app, "up", uses=Uses.NOTHING, example='eval "$(tpuctl sandbox up --sub-blocks 8)"')
+def _foreign(variables: dict[str, str]) -> list[str]:
+    inherited = os.environ.keys() - variables
+    return sorted(name for name in inherited if environment.is_foreign(name) and name.isidentifier())
+
+
+def _shell_lines(variables: dict[str, str]) -> list[str]:
+    exports = (f"export {name}={shlex.quote(value)}" for name, value in variables.items())
+    return [*(f"unset {name}" for name in _foreign(variables)), *exports]
+
+
+@contextmanager
+def _cutting_off(ctx: Any) -> Iterator[None]:
+    """`eval` hides a failed start, and the commands after it would reach the user's real cluster."""
+    try:
+        yield
+    except BaseException as error:
+        for_eval = not sys.stdout.isatty() and ctx.params.get("output") not in ("json", "yaml")
+        if for_eval and getattr(error, "exit_code", 1):
+            Terminal().print([*_shell_lines(environment.NO_CLUSTER), "false"])
+        raise
+
+
+class _UpCommand(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        with _cutting_off(ctx):
+            return super().parse_args(ctx, args)
+
+    def invoke(self, ctx: Any) -> Any:
+        with _cutting_off(ctx):
+            return super().invoke(ctx)
+
+
+@command(app, "up", cls=_UpCommand, uses=Uses.NOTHING, example='eval "$(tpuctl sandbox up --sub-blocks 8)"')
 def up(
     run: Invocation,
     blocks: Blocks = _DEFAULT.blocks,
@@ -103,11 +140,7 @@ def up(
         blocks, sub_blocks, pool_seconds, slice_seconds, kubeconfig, real_controllers, gpu_nodes, context
     )
     variables = control.start(options)
-    unset = sorted(
-        name for name in os.environ.keys() - variables if environment.is_foreign(name) and name.isidentifier()
-    )
-    exports = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
-    run.out.show({"env": variables, "unset": unset}, lambda: [*(f"unset {name}" for name in unset), *exports])
+    run.out.show({"env": variables, "unset": _foreign(variables)}, lambda: _shell_lines(variables))
     run.out.info("The sandbox is up. Stop it with `tpuctl sandbox down`.")
 
 

@@ -174,13 +174,15 @@ def _carry_out(run: Invocation, plan: "list[Removal]", *, wait: bool, dry_run: b
     changes = [removal.change for removal in plan]
     doomed = sum(change.action == "deleted" for change in changes)
     if doomed and not dry_run:
-        run.out.note([f"Cluster {run.session.kube.target}", *change_table(changes, run.out.width)])
+        run.out.note(
+            [f"Cluster {run.session.kube.target}", *change_table(changes, run.out.width, planned=True)]
+        )
         run.out.confirm(f"Delete {counted(doomed, 'Slice')}?")
         run.on_interrupt = "Any teardown that has begun goes on: see `tpuctl slices list`."
         changes = remove(run.session, plan, wait=wait)
         run.out.show(changes, lambda: map(_outcome, changes))
     else:
-        run.out.show(changes, lambda: change_table(changes, run.out.width) if changes else [])
+        run.out.show(changes, lambda: change_table(changes, run.out.width, planned=True) if changes else [])
     return changes
 
 
