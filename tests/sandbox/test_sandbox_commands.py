@@ -128,7 +128,7 @@ def test_down_finds_a_lone_sandbox_without_its_environment(shell):
         (["run", "--", "no-such-program"], "Cannot run no-such-program"),
         (["run", "--real-controllers", "true"], "needs a real API server"),
         (["run", "--sub-blocks=0", "true"], "--sub-blocks"),
-        (["up", "--kubeconfig=missing.yaml"], "missing.yaml"),
+        (["up", "-ojson", "--kubeconfig=missing.yaml"], "missing.yaml"),
     ],
 )
 def test_bad_usage_starts_nothing(shell, arguments, complaint):
