@@ -17,7 +17,7 @@ from tests.harness.process import TPUCTL
 from tests.harness.tools import find_tool
 from tpuctl.cloud.policies import PolicySpec
 from tpuctl.cloud.pools import NodeOptions, PoolSpec, Target
-from tpuctl.provision.pool_request import MAX_OPERATIONS
+from tpuctl.provision.hardware.pool_request import MAX_OPERATIONS
 from tpuctl.sandbox import layout
 from tpuctl.sandbox.options import CLUSTER, LOCATION, PROJECT, RESERVATION, ZONE, SandboxOptions
 from tpuctl.settings import ClusterRef

@@ -10,7 +10,7 @@ from aiohttp import web
 from yarl import URL
 
 from tests.harness import background
-from tpuctl.provision.pools import DEFAULT_POLICY
+from tpuctl.provision.hardware.pools import DEFAULT_POLICY
 from tpuctl.sandbox.options import CLUSTER, LOCATION, PROJECT, ZONE
 from tpuctl.sandbox.serving import listening, relay, streaming_client
 

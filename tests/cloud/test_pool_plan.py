@@ -10,10 +10,10 @@ from tpuctl.cloud.clusters import GkeCluster
 from tpuctl.cloud.pools import NodePool
 from tpuctl.cloud.reservations import Block, Health, Reservation, SubBlock
 from tpuctl.cluster.occupancy import read_occupancy
-from tpuctl.provision.pool_plan import Planner, pool_name
-from tpuctl.provision.pool_request import PoolRequest
-from tpuctl.provision.pool_state import PoolState, pool_users
-from tpuctl.provision.reservations import Cube, Layout
+from tpuctl.provision.hardware.pool_plan import Planner, pool_name
+from tpuctl.provision.hardware.pool_request import PoolRequest
+from tpuctl.provision.hardware.pool_state import PoolState, pool_users
+from tpuctl.provision.hardware.reservations import Cube, Layout
 
 RESERVATION = Reservation(
     "res", "https://www.googleapis.com/compute/v1/projects/p/zones/us-east5-a/reservations/res"

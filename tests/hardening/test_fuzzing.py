@@ -21,14 +21,14 @@ from tpuctl.clock import format_duration, parse_duration
 from tpuctl.cluster.subjects import parse_subject
 from tpuctl.documents import bodies, parse_documents, to_yaml
 from tpuctl.errors import TpuctlError, UsageError
-from tpuctl.jobs import request
-from tpuctl.jobs.files import FileRequest, prepare_files
-from tpuctl.jobs.variables import parse_secrets, read_variables
+from tpuctl.jobs.submission import request
+from tpuctl.jobs.submission.files import FileRequest, prepare_files
+from tpuctl.jobs.submission.variables import parse_secrets, read_variables
 from tpuctl.jobs.workers import parse_workers
 from tpuctl.kube.client import Kube
 from tpuctl.kube.config import load_kubeconfig
 from tpuctl.kube.records import quantity
-from tpuctl.provision.pool_request import parse_cloud_labels, parse_node_labels
+from tpuctl.provision.hardware.pool_request import parse_cloud_labels, parse_node_labels
 from tpuctl.settings import load_settings
 from tpuctl.text import CONTROLS
 from tpuctl.tpu.topology import parse_topology

@@ -5,8 +5,8 @@ import pytest
 from tests.harness import recordings
 from tests.jobs.scenes import Scene, condition
 from tpuctl.cluster.jobs import find_job
-from tpuctl.jobs.facts import Facts
-from tpuctl.jobs.why import diagnose
+from tpuctl.jobs.diagnosis.facts import Facts
+from tpuctl.jobs.diagnosis.why import diagnose
 from tpuctl.kube import resources
 from tpuctl.tpu import labels
 

@@ -6,8 +6,8 @@ import pytest
 
 from tests.jobs.scenes import CUBE_STATE, Scene, condition, event, exited, pod
 from tpuctl.cluster.jobs import find_job
-from tpuctl.jobs.facts import Facts
-from tpuctl.jobs.why import diagnose
+from tpuctl.jobs.diagnosis.facts import Facts
+from tpuctl.jobs.diagnosis.why import diagnose
 from tpuctl.kube import resources
 from tpuctl.tpu import labels
 

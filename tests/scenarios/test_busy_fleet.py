@@ -5,8 +5,8 @@ import pytest
 from tests.harness.background import eventually
 from tests.harness.given_cluster import end_all_work
 from tpuctl.cluster.jobs import find_job
-from tpuctl.jobs.facts import Facts
-from tpuctl.jobs.why import diagnose
+from tpuctl.jobs.diagnosis.facts import Facts
+from tpuctl.jobs.diagnosis.why import diagnose
 from tpuctl.kube import resources
 from tpuctl.kube.records import Object
 from tpuctl.tpu import labels

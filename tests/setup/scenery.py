@@ -9,7 +9,7 @@ from tpuctl.cluster.jobs import read_jobs
 from tpuctl.documents import Manifest, to_yaml
 from tpuctl.kube import resources
 from tpuctl.kube.records import Object
-from tpuctl.provision.kueue_config import CONFIG_KEY
+from tpuctl.provision.installation.kueue_config import CONFIG_KEY
 from tpuctl.provision.templates import load_template
 from tpuctl.provision.waits import lacks_certificate, lacks_rollout
 from tpuctl.sandbox import releases

@@ -18,7 +18,7 @@ from tests.setup.scenery import (
 )
 from tpuctl.documents import bodies, read_documents
 from tpuctl.kube import resources
-from tpuctl.provision.steps import key_of
+from tpuctl.provision.installation.steps import key_of
 from tpuctl.provision.templates import load_template
 
 CHOICES = ("-n", "vision", "--priority-classes", "--quota=64", "--researcher=user:o'neil")

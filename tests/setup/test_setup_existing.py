@@ -18,7 +18,7 @@ from tests.setup.scenery import (
     written,
 )
 from tpuctl.kube import resources
-from tpuctl.provision.kueue_config import CONFIG_KEY, REUSE_GATE
+from tpuctl.provision.installation.kueue_config import CONFIG_KEY, REUSE_GATE
 from tpuctl.provision.templates import load_template
 
 CQ = (resources.CLUSTER_QUEUE, "cq")

@@ -3,7 +3,7 @@ import re
 
 from tests.cloud.tap import add_policy
 from tests.setup.scenery import KUEUE, KUEUE_CONFIG, change, findings, get, having, pools, written
-from tpuctl.provision.restarts import is_unconfirmed
+from tpuctl.provision.installation.restarts import is_unconfirmed
 
 
 def assert_complete(sandbox, count):

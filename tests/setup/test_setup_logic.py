@@ -7,12 +7,18 @@ import yaml
 from tpuctl.cloud.clusters import GkeCluster
 from tpuctl.diffs import manifest_diff
 from tpuctl.errors import UsageError
-from tpuctl.provision.components import KUEUE, SLICE_CONTROLLER, find_controller, installer_of, version_of
-from tpuctl.provision.google_checks import check_pod_range
-from tpuctl.provision.kueue_config import CONFIG_KEY, REUSE_GATE, KueueTuning, gates_in_arguments
-from tpuctl.provision.room_check import check_restart_room, check_room, sketch_controller
-from tpuctl.provision.sizing import resize, size_for
-from tpuctl.provision.steps import Step
+from tpuctl.provision.checks.google_checks import check_pod_range
+from tpuctl.provision.checks.room_check import check_restart_room, check_room, sketch_controller
+from tpuctl.provision.installation.components import (
+    KUEUE,
+    SLICE_CONTROLLER,
+    find_controller,
+    installer_of,
+    version_of,
+)
+from tpuctl.provision.installation.kueue_config import CONFIG_KEY, REUSE_GATE, KueueTuning, gates_in_arguments
+from tpuctl.provision.installation.sizing import resize, size_for
+from tpuctl.provision.installation.steps import Step
 
 LABEL = "kueue.gke.io/tpu-enforce-slice-deletion"
 HEAD = "apiVersion: config.kueue.x-k8s.io/v1beta1  # ours\nkind: Configuration\n"

@@ -21,7 +21,7 @@ from tests.setup.scenery import (
     written,
 )
 from tpuctl.kube import resources
-from tpuctl.provision.kueue_config import CONFIG_KEY
+from tpuctl.provision.installation.kueue_config import CONFIG_KEY
 from tpuctl.tpu import labels
 
 CHOICES = (

@@ -6,7 +6,7 @@ import re
 import yaml
 
 from tpuctl.documents import parse_documents, to_yaml
-from tpuctl.jobs.lint import lint_document
+from tpuctl.jobs.linting.lint import lint_document
 
 QUEUE = "kueue.x-k8s.io/queue-name"
 TOPOLOGY = "cloud.google.com/gke-tpu-slice-topology"

@@ -33,7 +33,7 @@ from tests.submit.samples import (
 )
 from tpuctl.documents import to_yaml
 from tpuctl.errors import UsageError
-from tpuctl.jobs.files import FileRequest, prepare_files
+from tpuctl.jobs.submission.files import FileRequest, prepare_files
 from tpuctl.tpu.topology import parse_topology
 
 LABEL = ("metadata", "labels", QUEUE)

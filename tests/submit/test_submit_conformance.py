@@ -8,7 +8,7 @@ import yaml
 from tests.slices.builders import cube
 from tests.submit.samples import CONTAINER, JOB, POD, changed, filled_in, job, rendered, rules
 from tpuctl.errors import Rejected
-from tpuctl.jobs.files import FileRequest, prepare_files
+from tpuctl.jobs.submission.files import FileRequest, prepare_files
 from tpuctl.kube import resources
 from tpuctl.tpu.topology import parse_topology
 from tpuctl.tpu.workloads import MAX_POD_SETS

@@ -8,9 +8,9 @@ import pytest
 
 from tests.submit.samples import CONTAINER, JOB, POD, QUEUE, TEMPLATE, TOPOLOGY, at, findings, rendered
 from tpuctl.errors import UsageError
-from tpuctl.jobs.build import build_manifests
-from tpuctl.jobs.request import from_options
-from tpuctl.jobs.variables import read_variables
+from tpuctl.jobs.submission.build import build_manifests
+from tpuctl.jobs.submission.request import from_options
+from tpuctl.jobs.submission.variables import read_variables
 from tpuctl.settings import Settings
 from tpuctl.tpu.topology import SUB_SLICES, super_slices
 

@@ -10,9 +10,9 @@ import pytest
 
 from tests.submit.samples import CONTAINER, POD, at
 from tpuctl.errors import UsageError
-from tpuctl.jobs.build import build_manifests
-from tpuctl.jobs.request import from_options
-from tpuctl.jobs.script import read_script, smoke_test
+from tpuctl.jobs.submission.build import build_manifests
+from tpuctl.jobs.submission.request import from_options
+from tpuctl.jobs.submission.script import read_script, smoke_test
 from tpuctl.settings import Settings
 
 # Saves slowly, and prints while it does: both fail if the container or its pipe ends too soon.

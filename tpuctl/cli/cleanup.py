@@ -39,8 +39,8 @@ def cleanup(
 
     The plan names every running job that would end. A pool under someone else's job or Slice is kept.
     """
-    from tpuctl.provision.cleanup import CleanupRequest, apply_cleanup, plan_cleanup
-    from tpuctl.provision.install import title_of
+    from tpuctl.provision.installation.install import title_of
+    from tpuctl.provision.teardown.cleanup import CleanupRequest, apply_cleanup, plan_cleanup
 
     if namespace:
         fix = f"To delete one namespace's jobs, see `tpuctl jobs delete -n {namespace} --help`."

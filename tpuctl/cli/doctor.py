@@ -26,7 +26,7 @@ def doctor(
     zone: options.Zone = None,
 ) -> int:
     """Check the cluster, reservation, pools, controllers and queues. Exits 1 if any check finds an error."""
-    from tpuctl.provision.doctor import diagnose
+    from tpuctl.provision.checks.doctor import diagnose
 
     diagnosis = diagnose(run.session)
     code = show_findings(run, diagnosis.findings)

@@ -11,9 +11,9 @@ from tpuctl.cli.trailing import WithCommand, Words
 from tpuctl.errors import UsageError
 from tpuctl.gpu import names, workload
 from tpuctl.jobs import names as job_names
-from tpuctl.jobs import request as parsing
-from tpuctl.jobs.build import literal
-from tpuctl.jobs.variables import read_variables
+from tpuctl.jobs.submission import request as parsing
+from tpuctl.jobs.submission.build import literal
+from tpuctl.jobs.submission.variables import read_variables
 
 
 class TierName(StrEnum):

@@ -100,8 +100,8 @@ def describe(run: Invocation, name: Name) -> None:
 @command(app, "why", uses=_NAMESPACED, example="tpuctl jobs why train")
 def why(run: Invocation, name: Name) -> None:
     """Say why a job is not running, and what to do about it."""
-    from tpuctl.jobs.facts import Facts
-    from tpuctl.jobs.why import diagnose
+    from tpuctl.jobs.diagnosis.facts import Facts
+    from tpuctl.jobs.diagnosis.why import diagnose
 
     job = _find(run, name)
     found = diagnose(Facts(run.session.kube, job))

@@ -10,7 +10,7 @@ from tpuctl.cli.layout import finding_lines
 from tpuctl.documents import read_documents
 from tpuctl.errors import UsageError
 from tpuctl.gpu import lint as gpu_lint
-from tpuctl.jobs import lint as job_lint
+from tpuctl.jobs.linting import lint as job_lint
 from tpuctl.reports import Finding, counted, has_errors
 
 app = group()

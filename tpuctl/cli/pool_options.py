@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from tpuctl.provision.pool_request import MAX_OPERATIONS
+from tpuctl.provision.hardware.pool_request import MAX_OPERATIONS
 
 
 class By(StrEnum):

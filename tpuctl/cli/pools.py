@@ -11,7 +11,12 @@ from tpuctl.cli.layout import table
 from tpuctl.cli.views.provisioning import confirm_plan, show_plan, show_result
 from tpuctl.cli.views.reservations import short_name, styled
 from tpuctl.errors import UsageError
-from tpuctl.provision.pool_request import MAX_OPERATIONS, PoolRequest, parse_cloud_labels, parse_node_labels
+from tpuctl.provision.hardware.pool_request import (
+    MAX_OPERATIONS,
+    PoolRequest,
+    parse_cloud_labels,
+    parse_node_labels,
+)
 from tpuctl.reports import Change
 
 app = group()
@@ -22,7 +27,7 @@ _CHANGES = Uses.CLUSTER | Uses.GOOGLE | Uses.CONSENT
 @command(app, "list", example="tpuctl pools list", uses=Uses.CLUSTER | Uses.GOOGLE)
 def list_(run: Invocation) -> None:
     """List the cluster's TPU7x node pools, with their nodes and sub-blocks."""
-    from tpuctl.provision.pools import pool_rows
+    from tpuctl.provision.hardware.pools import pool_rows
 
     pools = pool_rows(run.session)
     headers = ("NAME", "STATUS", "NODES", "BLOCK", "SUB-BLOCK", "MANAGED", "RESERVATION?", "VERSION?")
@@ -77,7 +82,7 @@ def create(
     dry_run: options.DryRun = False,
 ) -> int:
     """Create a 16-node pool on each free sub-block. A second run changes nothing."""
-    from tpuctl.provision.pools import apply_pools, plan_pools
+    from tpuctl.provision.hardware.pools import apply_pools, plan_pools
 
     request = PoolRequest(
         blocks=tuple(blocks or ()),
@@ -121,8 +126,8 @@ def delete(
     dry_run: options.DryRun = False,
 ) -> int:
     """Delete pools. One that a job or a Slice is on is refused."""
-    from tpuctl.provision.pool_apply import apply_steps
-    from tpuctl.provision.pools import PoolSelection, plan_deletion
+    from tpuctl.provision.hardware.pool_apply import apply_steps
+    from tpuctl.provision.hardware.pools import PoolSelection, plan_deletion
 
     if [bool(names), bool(blocks or sub_blocks), every].count(True) != 1:
         raise UsageError(
@@ -140,7 +145,7 @@ def delete(
 def _carry_out(
     run: Invocation, changes: Sequence[Change], apply: Callable[[], list[Change]], dry_run: bool
 ) -> int:
-    from tpuctl.provision.pool_apply import RESUME
+    from tpuctl.provision.hardware.pool_apply import RESUME
 
     acts = not dry_run and any(change.action in ("created", "deleted") for change in changes)
     if acts:

@@ -15,7 +15,7 @@ from tpuctl.cli.views.reservations import short_name, styled
 from tpuctl.reports import counted, listed
 
 if TYPE_CHECKING:
-    from tpuctl.provision.maintenance import Event, StartRequest
+    from tpuctl.provision.hardware.maintenance import Event, StartRequest
 
 app = group()
 
@@ -44,7 +44,7 @@ def list_(
     every: Annotated[bool, typer.Option("--all", help="Also those of other hardware.")] = False,
 ) -> None:
     """List the project's TPU7x reservations."""
-    from tpuctl.provision.discovery import reservation_rows
+    from tpuctl.provision.hardware.discovery import reservation_rows
 
     found = reservation_rows(run.session, every=every)
     headers = (
@@ -96,7 +96,7 @@ def blocks_(
     zone: options.Zone = None,
 ) -> None:
     """List a reservation's blocks. A slice never spans two."""
-    from tpuctl.provision.discovery import block_rows
+    from tpuctl.provision.hardware.discovery import block_rows
 
     _choose(run, name)
     found = block_rows(run.session)
@@ -126,7 +126,7 @@ def sub_blocks(
     blocks: options.Blocks = None,
 ) -> None:
     """List a reservation's sub-blocks, and the pool that sits on each."""
-    from tpuctl.provision.discovery import sub_block_rows
+    from tpuctl.provision.hardware.discovery import sub_block_rows
 
     _choose(run, name)
     found = sub_block_rows(run.session, blocks or [])
@@ -175,7 +175,7 @@ def maintenance(
     dry_run: options.DryRun = False,
 ) -> None:
     """List maintenance events and the jobs they would hit, or start one early."""
-    from tpuctl.provision.maintenance import StartRequest, list_events
+    from tpuctl.provision.hardware.maintenance import StartRequest, list_events
 
     _choose(run, name)
     if start:
@@ -209,7 +209,7 @@ def _minute(moment: str | None) -> str | None:
 
 
 def _start(run: Invocation, request: StartRequest, dry_run: bool) -> None:
-    from tpuctl.provision.maintenance import plan_start
+    from tpuctl.provision.hardware.maintenance import plan_start
 
     plan, begin = plan_start(run.session, request)
     event, out = plan.event, run.out

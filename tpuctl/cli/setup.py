@@ -12,7 +12,12 @@ from tpuctl.cli.command import Invocation, Uses, command, group
 from tpuctl.cli.layout import diff_lines, finding_lines
 from tpuctl.cli.views.provisioning import Folds, confirm_plan, show_plan, show_result
 from tpuctl.errors import TpuctlError, UsageError
-from tpuctl.provision.pool_request import MAX_OPERATIONS, PoolRequest, parse_cloud_labels, parse_node_labels
+from tpuctl.provision.hardware.pool_request import (
+    MAX_OPERATIONS,
+    PoolRequest,
+    parse_cloud_labels,
+    parse_node_labels,
+)
 from tpuctl.reports import counted, has_errors
 
 if TYPE_CHECKING:
@@ -185,7 +190,7 @@ def _report_checks(run: Invocation, plan: SetupPlan, skip: bool) -> None:
 
 
 def _folds(plan: SetupPlan) -> Folds:
-    from tpuctl.provision.components import COMPONENTS, version_of
+    from tpuctl.provision.installation.components import COMPONENTS, version_of
 
     versions = {step.part: version_of(step.manifest) for step in plan.steps if step.kind == "Deployment"}
     titles = {item.key: f"{item.title} {versions.get(item.key) or ''}".strip() for item in COMPONENTS}

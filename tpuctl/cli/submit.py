@@ -13,13 +13,14 @@ from tpuctl.cli.layout import finding_lines
 from tpuctl.cli.trailing import WithCommand, Words
 from tpuctl.documents import Manifest
 from tpuctl.errors import TpuctlError, UsageError
-from tpuctl.jobs import names, request, script
-from tpuctl.jobs.build import build_manifests
+from tpuctl.jobs import names
+from tpuctl.jobs.submission import request, script
+from tpuctl.jobs.submission.build import build_manifests
 from tpuctl.reports import counted
 from tpuctl.tpu.topology import parse_topology
 
 if TYPE_CHECKING:
-    from tpuctl.jobs.submit import Submitted
+    from tpuctl.jobs.submission.submit import Submitted
 
 app = group()
 
@@ -173,7 +174,7 @@ def _from_options(run: Invocation, given: dict[str, Any], token: str) -> request
 
 
 def _from_files(run: Invocation, given: dict[str, Any]) -> tuple[list[Manifest], list[Manifest]]:
-    from tpuctl.jobs.files import FileRequest, prepare_files
+    from tpuctl.jobs.submission.files import FileRequest, prepare_files
 
     prepared = prepare_files(
         FileRequest(
@@ -197,7 +198,7 @@ def _from_files(run: Invocation, given: dict[str, Any]) -> tuple[list[Manifest],
 def _submit(
     run: Invocation, manifests: list[Manifest], token: str, queueless: list[Manifest], given: dict[str, Any]
 ) -> int:
-    from tpuctl.jobs.submit import Submission, submit
+    from tpuctl.jobs.submission.submit import Submission, submit
 
     run.on_interrupt = "The job may have been created: look with `tpuctl jobs list`."
     submission = Submission(manifests, token, queueless, "files" in given, "skip_checks" in given)

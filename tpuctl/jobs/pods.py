@@ -4,8 +4,8 @@ from collections.abc import Iterable
 from math import inf
 
 from tpuctl.cluster.pods import Pod
-from tpuctl.jobs.facts import Facts
-from tpuctl.jobs.reasons import Reason, sentence
+from tpuctl.jobs.diagnosis.facts import Facts
+from tpuctl.jobs.diagnosis.reasons import Reason, sentence
 from tpuctl.reports import counted
 from tpuctl.tpu import labels
 

@@ -17,11 +17,11 @@ from tpuctl.cluster.workloads import Workload
 from tpuctl.concurrency import start
 from tpuctl.documents import Manifest
 from tpuctl.errors import TimedOut, TpuctlError, UsageError
-from tpuctl.jobs.facts import WARNINGS, Activity, Facts, slices_of
+from tpuctl.jobs.diagnosis.facts import WARNINGS, Activity, Facts, slices_of
+from tpuctl.jobs.diagnosis.reasons import Reason
+from tpuctl.jobs.diagnosis.why import explain
 from tpuctl.jobs.logs import last_lines
 from tpuctl.jobs.pods import first_failure, pod_progress
-from tpuctl.jobs.reasons import Reason
-from tpuctl.jobs.why import explain
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.watch import Event as Change

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 
 from tpuctl.errors import UsageError
 from tpuctl.kube.records import quantity
-from tpuctl.provision.components import ADD_ONS, at_least
-from tpuctl.provision.sizing import Size
+from tpuctl.provision.installation.components import ADD_ONS, at_least
+from tpuctl.provision.installation.sizing import Size
 
 _NAME = r"[a-z0-9]([-a-z0-9.]{0,61}[a-z0-9])?"
 

@@ -11,10 +11,10 @@ from tpuctl.documents import Manifest, to_yaml
 from tpuctl.errors import UsageError
 from tpuctl.kube import resources
 from tpuctl.kube.client import FIELD_MANAGER
-from tpuctl.provision.components import is_ours
-from tpuctl.provision.install import stages
+from tpuctl.provision.installation.components import is_ours
+from tpuctl.provision.installation.install import stages
+from tpuctl.provision.installation.steps import WEBHOOKS, Step
 from tpuctl.provision.setup import SetupPlan
-from tpuctl.provision.steps import WEBHOOKS, Step
 from tpuctl.provision.waits import WAIT_SECONDS
 from tpuctl.reports import listed
 from tpuctl.session import Session

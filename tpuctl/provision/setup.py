@@ -11,22 +11,23 @@ from tpuctl.concurrency import start
 from tpuctl.diffs import manifest_diff
 from tpuctl.errors import Forbidden, TpuctlError, Unreachable
 from tpuctl.kube import resources
-from tpuctl.provision import google_checks, pool_apply, pool_memory
-from tpuctl.provision.access_plan import plan_access
+from tpuctl.provision.checks import google_checks
+from tpuctl.provision.checks.cluster_checks import check_versions, supports_sub_slices
+from tpuctl.provision.checks.permission_checks import ADMIN_FIX, missing_rights
+from tpuctl.provision.checks.room_check import check_restart_room, check_room, read_cpu_nodes
 from tpuctl.provision.choices import Choices
-from tpuctl.provision.cluster_checks import check_versions, supports_sub_slices
-from tpuctl.provision.components import ADD_ONS, COMPONENTS
-from tpuctl.provision.controller_plan import plan_controllers
-from tpuctl.provision.cordons import check_cordons
-from tpuctl.provision.install import Installer
-from tpuctl.provision.inventory import read_inventory
-from tpuctl.provision.permission_checks import ADMIN_FIX, missing_rights
-from tpuctl.provision.pool_request import PoolRequest
-from tpuctl.provision.pools import PoolPlan, apply_policy, plan_pools
-from tpuctl.provision.queue_plan import plan_queues
-from tpuctl.provision.room_check import check_restart_room, check_room, read_cpu_nodes
-from tpuctl.provision.static_pools import slicing_part
-from tpuctl.provision.steps import Step
+from tpuctl.provision.hardware import pool_apply, pool_memory
+from tpuctl.provision.hardware.pool_request import PoolRequest
+from tpuctl.provision.hardware.pools import PoolPlan, apply_policy, plan_pools
+from tpuctl.provision.hardware.static_pools import slicing_part
+from tpuctl.provision.installation.access_plan import plan_access
+from tpuctl.provision.installation.components import ADD_ONS, COMPONENTS
+from tpuctl.provision.installation.controller_plan import plan_controllers
+from tpuctl.provision.installation.install import Installer
+from tpuctl.provision.installation.inventory import read_inventory
+from tpuctl.provision.installation.queue_plan import plan_queues
+from tpuctl.provision.installation.steps import Step
+from tpuctl.provision.teardown.cordons import check_cordons
 from tpuctl.provision.waits import await_definitions
 from tpuctl.reports import Change, Finding, listed
 from tpuctl.session import Session

@@ -12,7 +12,7 @@ from tpuctl.kube import resources
 from tpuctl.kube.records import Condition, Object, Record, Status
 from tpuctl.kube.resources import Resource
 from tpuctl.kube.watch import Watcher
-from tpuctl.provision.steps import key_of
+from tpuctl.provision.installation.steps import key_of
 from tpuctl.reports import listed
 from tpuctl.session import Session
 

@@ -13,9 +13,9 @@ from tpuctl.text import printable
 
 if TYPE_CHECKING:
     from tpuctl.jobs.describe import JobDetail
+    from tpuctl.jobs.diagnosis.why import Diagnosis
     from tpuctl.jobs.listing import JobRow
     from tpuctl.jobs.logs import LogLine
-    from tpuctl.jobs.why import Diagnosis
 
 _STATE_STYLES = {"running": "green", "succeeded": "dim", "failed": "bold red", "suspended": "magenta"}
 

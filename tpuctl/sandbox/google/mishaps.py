@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import msgspec
 
 from tpuctl.clock import now, parse_duration
-from tpuctl.provision.reservations import resolve
+from tpuctl.provision.hardware.reservations import resolve
 from tpuctl.reports import counted
 from tpuctl.sandbox.cluster import Cluster
 from tpuctl.sandbox.faults import Fault, with_settings

@@ -1,0 +1,1 @@
+"""Why a job is not running, and whether it ever could."""

@@ -1,0 +1,1 @@
+"""From options or files to a job on the cluster."""

@@ -1,0 +1,1 @@
+"""What doctor checks, and setup before its first change."""

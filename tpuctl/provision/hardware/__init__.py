@@ -1,0 +1,1 @@
+"""Reservations, and the node pools that stand on them."""

@@ -1,0 +1,1 @@
+"""The Kubernetes side of setup: controllers, queues and access."""

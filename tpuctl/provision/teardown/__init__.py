@@ -1,0 +1,1 @@
+"""Undoing setup without touching other people's work."""
