@@ -106,7 +106,7 @@ def _cutting_off(ctx: Any) -> Iterator[None]:
         yield
     except BaseException as error:
         for_eval = not sys.stdout.isatty() and ctx.params.get("output") not in ("json", "yaml")
-        if for_eval and getattr(error, "exit_code", 1):
+        if for_eval and getattr(error, "exit_code", None) != 0:
             Terminal().print([*_shell_lines(environment.NO_CLUSTER), "false"])
         raise
 
