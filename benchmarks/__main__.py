@@ -3,6 +3,7 @@
 import argparse
 import os
 import sys
+from contextlib import contextmanager
 
 from benchmarks import commands, gpu_fleet, imports, pools, scale, wait_latency
 from tests.harness.lab import Lab
@@ -16,6 +17,15 @@ SUITES = {
     "imports": imports,
 }
 
+
+class FreshLab(Lab):
+    @contextmanager
+    def apiserver(self):
+        """Never a reused server, whose memory and history would colour the next measurement."""
+        with Lab() as own, own.apiserver() as server:
+            yield server
+
+
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("--only", nargs="+", choices=SUITES, default=list(SUITES))
 parser.add_argument("--sizes", nargs="+", choices=commands.SIZES, default=list(commands.SIZES))
@@ -23,6 +33,6 @@ parser.add_argument("--runs", type=int, default=3, help="timed runs of each comm
 options = parser.parse_args()
 
 print(f"{os.cpu_count()} cores, Python {sys.version.split()[0]}, medians of {options.runs} runs")
-with Lab() as lab:
+with FreshLab() as lab:
     missed = [name for name in options.only if not SUITES[name].run(lab, options)]
 sys.exit(f"Targets missed in: {', '.join(missed)}" if missed else 0)

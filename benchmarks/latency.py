@@ -6,6 +6,7 @@ import secrets
 from contextlib import ExitStack, asynccontextmanager, contextmanager, suppress
 from pathlib import Path
 
+import yaml
 from yarl import URL
 
 from tests.harness import background
@@ -23,7 +24,7 @@ def delayed(env, round_trip):
         def relay_to(url):
             return stack.enter_context(background.entered(_relay(URL(url).port, round_trip / 2)))
 
-        config = json.loads(Path(env["KUBECONFIG"]).read_text())
+        config = yaml.safe_load(Path(env["KUBECONFIG"]).read_text())  # xpk rewrites it
         cluster = config["clusters"][0]["cluster"]
         # As a proxy, so that the server's address stays the one that GKE reports.
         cluster["proxy-url"] = f"http://{LOOPBACK}:{relay_to(cluster['server'])}"

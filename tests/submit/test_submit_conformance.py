@@ -126,6 +126,7 @@ def test_a_namespace_only_role_can_submit_and_is_told_what_was_not_checked(serve
     options = split("--topology 4x8x8 --priority high --secret hf --script run.py -o json")
     result = user.run("submit", "a", "-n", "research", *options, cwd=tmp_path, check=True)
     assert (result.json["name"], result.json["queue"], result.json["warnings"]) == ("a", "team", [])
-    assert "Not allowed to read ClusterQueues, priority classes, the namespace, nodes, Slices" in result.err
+    hidden = "ClusterQueues, ResourceFlavors, priority classes, the namespace, nodes, Slices"
+    assert f"Not allowed to read {hidden}" in result.err
     assert user.run("submit", "b", "-n", "research", "--topology", "2x2x1", "--queue", "typo").code == 1
     assert user.run("submit", "b", "-n", "default", "--topology", "2x2x1").code == 4
