@@ -52,7 +52,7 @@ SUB_BLOCKS = (
 
 
 def with_peers(env):
-    """`env`, with every peer on its PATH, and in $HOME/instant a gcloud that returns at once."""
+    """`env`, with every peer on its PATH, and in $HOME/instant a gcloud and a pip that return at once."""
     for name in ("jq", "xpk"):
         if not shutil.which(name):
             raise SystemExit(f"The benchmarks need {name} on PATH: see docs/benchmarks.md.")
@@ -61,6 +61,8 @@ def with_peers(env):
         ("peers", "kubectl", None),
         ("peers", "gcloud", None),
         ("instant", "gcloud", f"#!/bin/sh\necho {LOCATION}\n"),
+        # xpk asks pip for a newer release on every run, which takes 8 s to fail without a network.
+        ("instant", "pip", "#!/bin/sh\nexit 1\n"),
     ):
         path = home / folder / name
         path.parent.mkdir(exist_ok=True)
