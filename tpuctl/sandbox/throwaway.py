@@ -29,10 +29,17 @@ async def _run(options: SandboxOptions, command: Sequence[str], workspace: Works
     # Anywhere else it gets a process group, so that what it leaves running can be found.
     interactive = _in_foreground()
 
+    def target_of(pid: int) -> int:
+        return pid if interactive else -pid
+
+    def enlist() -> None:
+        # Runs in the child before its command does, so no moment is left in which SIGKILL would strand it.
+        workspace.kill_at_exit(target_of(os.getpid()))
+
     def send(number: int) -> None:
         if not (interactive and number in _FROM_KEYBOARD):
             with suppress(ProcessLookupError):
-                os.kill(target, number)
+                os.kill(target_of(child.pid), number)
 
     async with running(options, workspace.directory) as variables:
         path = [str(environment.write_launcher(workspace.directory)), *os.get_exec_path()]
@@ -40,11 +47,12 @@ async def _run(options: SandboxOptions, command: Sequence[str], workspace: Works
         for number in _FORWARDED:
             asyncio.get_running_loop().add_signal_handler(number, send, number)
         try:
-            child = subprocess.Popen(command, env=env, process_group=None if interactive else 0)
+            child = subprocess.Popen(
+                command, env=env, process_group=None if interactive else 0, preexec_fn=enlist
+            )
         except OSError as error:
+            workspace.kill_at_exit(None)
             raise UsageError(f"Cannot run {command[0]}: {error.strerror}.") from error
-        target = child.pid if interactive else -child.pid
-        workspace.kill_at_exit(target)
         status = await asyncio.to_thread(child.wait)
         if interactive:
             workspace.kill_at_exit(None)
