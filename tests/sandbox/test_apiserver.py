@@ -39,7 +39,7 @@ def api(server):
     """Sends a request, expects `code`, and decodes the reply. `NS` stands for a new namespace."""
 
     def call(method, path, body=None, media="application/json", code=None, **headers):
-        path = path.replace("/NS/", f"/namespaces/{call.namespace}/")
+        path = path.replace("/NS", f"/namespaces/{call.namespace}")
         answer = server.request(method, path, body, {"Content-Type": media} | headers)
         assert answer.status == code if code else answer.status < 300, answer.data
         return answer.json()
