@@ -1,5 +1,6 @@
 """Prometheus rules for shared GPUs, on metrics that koordlet, HAMi and the DCGM exporter really export."""
 
+from tpuctl.alerting import alert, rule_group
 from tpuctl.documents import Manifest
 from tpuctl.kube.resources import Resource
 from tpuctl.tpu import labels
@@ -53,17 +54,11 @@ def rule_file() -> Manifest:
             "tpuctl gpu doctor",
         ),
     ]
-    return {"groups": [{"name": _NAME, "interval": "60s", "rules": rules}]}
+    return rule_group(_NAME, rules)
 
 
 def _alert(name: str, expression: str, exporter: str, summary: str, command: str) -> Manifest:
-    return {
-        "alert": name,
-        "expr": expression,
-        "for": "5m",
-        "labels": {"severity": "warning", "exporter": exporter},
-        "annotations": {"summary": summary, "description": f"Run: {command}"},
-    }
+    return alert(name, expression, "5m", summary, command, exporter=exporter)
 
 
 def alert_document(form: str, namespace: str | None) -> Manifest:

@@ -1,5 +1,6 @@
 """Alert rules, and the objects with which Managed Service for Prometheus scrapes and evaluates them."""
 
+from tpuctl.alerting import alert, rule_group
 from tpuctl.documents import Manifest
 from tpuctl.kube import resources
 from tpuctl.kube.resources import Resource
@@ -29,28 +30,28 @@ def rule_file(cluster: ClusterRef | None) -> Manifest:
     new_failures = f"({failures} unless {failures} offset 30m) or increase({failures}[30m])"
     problems = " or ".join(f"increase(tpu_ac_problem{suffix}{scraped}[15m])" for suffix in ("", "_total"))
     rules = [
-        _alert(
+        alert(
             "TpuSliceStuck",
             f"max by (cluster_name, entity_name) ({in_transition}) == 1",
             "15m",
             "Slice {{ $labels.entity_name }} has been neither active nor gone for 15 minutes.",
             "tpuctl slices trace {{ $labels.entity_name }}",
         ),
-        _alert(
+        alert(
             "TpuCubeUnhealthy",
             f"max by (cluster_name, node_pool_name) ({unhealthy}) == 1",
             "5m",  # health can flap for about a minute
             "The cube of pool {{ $labels.node_pool_name }} is unhealthy.",
             "tpuctl capacity --cubes",
         ),
-        _alert(
+        alert(
             "TpuSliceFormationsFailing",
             f"sum by (cluster_name) ({new_failures}) >= 2",
             "1m",
             "Several Slices have failed to form in the last 30 minutes.",
             "tpuctl slices list",
         ),
-        _alert(
+        alert(
             "TpuSliceControllerProblems",
             f"sum by (cluster, problem) ({problems}) > 5",  # an occasional one is harmless
             "5m",
@@ -58,17 +59,7 @@ def rule_file(cluster: ClusterRef | None) -> Manifest:
             "tpuctl metrics",
         ),
     ]
-    return {"groups": [{"name": _NAME, "interval": "60s", "rules": rules}]}
-
-
-def _alert(name: str, expression: str, duration: str, summary: str, command: str) -> Manifest:
-    return {
-        "alert": name,
-        "expr": expression,
-        "for": duration,
-        "labels": {"severity": "warning"},
-        "annotations": {"summary": summary, "description": f"Run: {command}"},
-    }
+    return rule_group(_NAME, rules)
 
 
 def monitoring_manifests(cluster: ClusterRef | None) -> list[Manifest]:
