@@ -1,6 +1,6 @@
 """The form of the Prometheus rules that tpuctl exports."""
 
-from tpuctl.documents import Manifest
+from tpuctl.manifests import Manifest
 
 
 def alert(name: str, expression: str, duration: str, summary: str, command: str, **labels: str) -> Manifest:

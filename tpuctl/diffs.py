@@ -3,7 +3,8 @@
 import difflib
 import json
 
-from tpuctl.documents import Manifest, dig, to_yaml
+from tpuctl.manifests import Manifest, dig
+from tpuctl.yaml_writing import to_yaml
 
 _SERVER_METADATA = ("creationTimestamp", "generation", "managedFields", "resourceVersion", "selfLink", "uid")
 _SERVER_ANNOTATIONS = (

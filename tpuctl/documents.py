@@ -1,8 +1,8 @@
-"""Reading users' files within stated limits, and writing YAML that Kubernetes reads the same way."""
+"""Reading YAML as Kubernetes does, within stated limits."""
 
 import re
 import sys
-from collections.abc import Container, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -10,18 +10,14 @@ from typing import Any
 import yaml
 
 from tpuctl.errors import UsageError
-from tpuctl.text import CONTROLS, escape_quoted
+from tpuctl.files import read_file
+from tpuctl.manifests import FieldPath, Manifest
 
-Manifest = dict[str, Any]
-FieldPath = Sequence[str | int]
-
-MAX_BYTES = 4 * 1024 * 1024
 MAX_DEPTH = 100
 MAX_VALUES = 200_000
 MAX_ALIAS_VALUES = 100_000
 
 _MAX_DIRECTIVES = 100
-_PLACEHOLDER = re.compile(r"\$\{[A-Za-z_]\w*+(?::?[-=?][^{}]*+)?\}|\$[A-Z_]{2}\w*+|<[A-Z_]{2}[-A-Z_ ]*+>")
 _TOO_DEEP = f"nested deeper than the limit of {MAX_DEPTH} levels"
 _TAG = "tag:yaml.org,2002:"
 _ENDS = (yaml.MappingEndEvent, yaml.SequenceEndEvent)
@@ -86,21 +82,6 @@ for _name in ("int", "float"):
 _Loader.add_implicit_resolver(f"{_TAG}int", re.compile("0o[0-7]+$"), ["0"])
 
 
-class _Dumper(yaml.CSafeDumper):
-    def ignore_aliases(self, data: object) -> bool:
-        return True
-
-    def represent_text(self, text: str) -> yaml.ScalarNode:
-        if CONTROLS.search(text):
-            return self.represent_scalar(f"{_TAG}str", text, '"')
-        # Go's YAML takes y, n, 1e3, 09 and 0o17 for booleans and numbers, though PyYAML does not.
-        ambiguous = re.fullmatch(r"[yYnN]|[-+]?[0-9._]+(?:[eE][-+]?[0-9]+)?|[-+]?0[oOxXbB]\w+", text)
-        return self.represent_scalar(f"{_TAG}str", text, "|" if "\n" in text else "'" if ambiguous else None)
-
-
-_Dumper.add_representer(str, _Dumper.represent_text)
-
-
 @dataclass(frozen=True)
 class Document:
     """One YAML document, with null fields dropped as Kubernetes drops them."""
@@ -137,60 +118,6 @@ def _child(node: yaml.Node, step: str | int) -> tuple[yaml.Node, yaml.Node] | No
     if isinstance(node, yaml.SequenceNode) and isinstance(step, int) and step < len(node.value):
         return node.value[step], node.value[step]
     return None
-
-
-def format_path(path: FieldPath) -> str:
-    return "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in path).lstrip(".")
-
-
-def dig(value: Any, *path: str | int, default: Any = None) -> Any:
-    """The value at `path`, or `default` where any step is missing or null."""
-    for step in path:
-        try:
-            value = None if isinstance(value, str) else value[step]
-        except (LookupError, TypeError):
-            return default
-    return default if value is None else value
-
-
-def find_placeholders(
-    value: Any, skip: Container[str], path: tuple[str | int, ...] = ()
-) -> Iterator[tuple[tuple[str | int, ...], str]]:
-    """Each `${NAME}`, `$NAME` or `<NAME>` that was never filled in, outside the fields named in `skip`."""
-    if isinstance(value, dict | list):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            if key not in skip:
-                yield from find_placeholders(item, skip, (*path, key))
-    elif isinstance(value, str) and (match := _PLACEHOLDER.search(value)):
-        yield path, match[0]
-
-
-def read_file(path: str, *, limit: int = MAX_BYTES) -> bytes:
-    """A user's file, or standard input for `-`."""
-    try:
-        with open(sys.stdin.fileno() if path == "-" else path, "rb", closefd=path != "-") as stream:
-            content = stream.read(limit + 1)
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.", fix="Check the path.") from error
-    except ValueError as error:
-        raise UsageError(
-            f"{path!r} cannot be the name of a file here.", fix="Check the path and the locale."
-        ) from error
-    if len(content) > limit:
-        raise UsageError(f"{path} is larger than the limit of {limit // 1024:,} KiB.", fix="Split the file.")
-    return content
-
-
-def read_text(path: str, *, limit: int = MAX_BYTES) -> str:
-    """A user's text file, without its byte order mark and with Unix line ends."""
-    content = read_file(path, limit=limit)
-    try:
-        text = content.decode("utf-16" if content.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
-    except UnicodeDecodeError:
-        text = "\0"
-    if "\0" in text:
-        raise UsageError(f"{path} is not UTF-8 text.", fix="Save it as UTF-8.")
-    return re.sub(r"\r\n?", "\n", text)
 
 
 def read_documents(path: str) -> list[Document]:
@@ -291,13 +218,6 @@ def _check_limits(content: bytes | str) -> None:
 
 def _past_limit(problem: str, event: Any) -> yaml.MarkedYAMLError:
     return yaml.MarkedYAMLError(problem=problem, problem_mark=event.start_mark)
-
-
-def to_yaml(*values: Any) -> str:
-    """One YAML document for each value."""
-    return escape_quoted(
-        yaml.dump_all(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1_000_000)
-    )
 
 
 def bodies(documents: Iterable[Document]) -> list[Manifest]:

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from tpuctl.documents import Document, format_path
+from tpuctl.documents import Document
+from tpuctl.manifests import format_path
 from tpuctl.reports import Finding, Severity
 
 

@@ -2,9 +2,9 @@
 
 import yaml
 
-from tpuctl.documents import to_yaml
 from tpuctl.kube import resources
 from tpuctl.tpu import labels
+from tpuctl.yaml_writing import to_yaml
 
 SLICED = {labels.SLICE_TOPOLOGY: "4x4x4"}
 

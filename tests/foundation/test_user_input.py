@@ -3,10 +3,12 @@
 import pytest
 import yaml
 
-from tpuctl.documents import MAX_BYTES, bodies, parse_documents, read_documents, to_yaml
+from tpuctl.documents import bodies, parse_documents, read_documents
 from tpuctl.errors import UsageError
+from tpuctl.files import MAX_BYTES
 from tpuctl.settings import load_settings
 from tpuctl.tpu.topology import SUB_SLICES, parse_topology, super_slices
+from tpuctl.yaml_writing import to_yaml
 
 BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 10}]\n" for n in range(9))
 

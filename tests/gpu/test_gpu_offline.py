@@ -6,12 +6,13 @@ import pytest
 import yaml
 
 from tests.gpu.gpu_objects import ALLOCATION, GIB, HAMI, K, asking, pod
-from tpuctl.documents import parse_documents, to_yaml
+from tpuctl.documents import parse_documents
 from tpuctl.gpu import flags
 from tpuctl.gpu.allocation import BadAllocation, Share, hook_environment, parse_allocation
 from tpuctl.gpu.demand import InvalidDemand, demand_of
 from tpuctl.gpu.lint import lint_document
 from tpuctl.gpu.records import Container
+from tpuctl.yaml_writing import to_yaml
 
 CORE, MEMORY, RATIO, SHARED = (
     K + name for name in ("gpu-core", "gpu-memory", "gpu-memory-ratio", "gpu.shared")

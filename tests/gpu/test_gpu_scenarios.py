@@ -12,10 +12,10 @@ import yaml
 
 from tests.gpu.gpu_objects import GIB, HAMI, asking, pod
 from tests.harness.background import eventually
-from tpuctl.documents import dig
 from tpuctl.errors import Rejected, TimedOut
 from tpuctl.kube import resources
 from tpuctl.kube.exec import execute
+from tpuctl.manifests import dig
 
 SYSTEM = "koordinator-system"
 APPETITE = "TPUCTL_SANDBOX_GPU_MEMORY"

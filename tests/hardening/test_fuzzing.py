@@ -19,7 +19,7 @@ from tpuctl.classes.authoring import Options, build_class
 from tpuctl.cli.lint import LINTERS
 from tpuctl.clock import format_duration, parse_duration
 from tpuctl.cluster.subjects import parse_subject
-from tpuctl.documents import bodies, parse_documents, to_yaml
+from tpuctl.documents import bodies, parse_documents
 from tpuctl.errors import TpuctlError, UsageError
 from tpuctl.jobs.submission import request
 from tpuctl.jobs.submission.files import FileRequest, prepare_files
@@ -32,6 +32,7 @@ from tpuctl.provision.hardware.pool_request import parse_cloud_labels, parse_nod
 from tpuctl.settings import load_settings
 from tpuctl.text import CONTROLS
 from tpuctl.tpu.topology import parse_topology
+from tpuctl.yaml_writing import to_yaml
 
 EXAMPLES = int(os.environ.get("FUZZ_EXAMPLES", "200"))
 SECRET = "hunter2"

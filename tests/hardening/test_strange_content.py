@@ -10,7 +10,7 @@ import yaml
 from tests.hardening import behaviours as be
 from tests.hardening.cases import CASES
 from tests.hardening.world import assert_explained
-from tpuctl.documents import MAX_BYTES
+from tpuctl.files import MAX_BYTES
 
 # On such a cluster it would rightly wait for ever.
 WAIT = "jobs wait train --for running"

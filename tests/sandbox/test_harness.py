@@ -3,8 +3,8 @@
 import pytest
 
 from tests.harness import recordings
-from tpuctl.documents import Manifest
 from tpuctl.errors import Forbidden
+from tpuctl.manifests import Manifest
 
 NODES, PODS = "/api/v1/nodes", "/api/v1/namespaces/default/pods"
 SLICES = "/apis/accelerator.gke.io/v1beta1/slices"

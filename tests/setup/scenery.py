@@ -6,13 +6,14 @@ import yaml
 
 from tests.harness.background import eventually
 from tpuctl.cluster.jobs import read_jobs
-from tpuctl.documents import Manifest, to_yaml
 from tpuctl.kube import resources
 from tpuctl.kube.records import Object
+from tpuctl.manifests import Manifest
 from tpuctl.provision.installation.kueue_config import CONFIG_KEY
 from tpuctl.provision.templates import load_template
 from tpuctl.provision.waits import lacks_certificate, lacks_rollout
 from tpuctl.sandbox import releases
+from tpuctl.yaml_writing import to_yaml
 
 KUEUE = (resources.DEPLOYMENT, "kueue-controller-manager", "kueue-system")
 KUEUE_CONFIG = (resources.CONFIG_MAP, "kueue-manager-config", "kueue-system")

@@ -5,8 +5,9 @@ import re
 
 import yaml
 
-from tpuctl.documents import parse_documents, to_yaml
+from tpuctl.documents import parse_documents
 from tpuctl.jobs.linting.lint import lint_document
+from tpuctl.yaml_writing import to_yaml
 
 QUEUE = "kueue.x-k8s.io/queue-name"
 TOPOLOGY = "cloud.google.com/gke-tpu-slice-topology"

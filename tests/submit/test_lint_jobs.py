@@ -31,10 +31,10 @@ from tests.submit.samples import (
     rendered,
     rules,
 )
-from tpuctl.documents import to_yaml
 from tpuctl.errors import UsageError
 from tpuctl.jobs.submission.files import FileRequest, prepare_files
 from tpuctl.tpu.topology import parse_topology
+from tpuctl.yaml_writing import to_yaml
 
 LABEL = ("metadata", "labels", QUEUE)
 ANNOTATION = (*TEMPLATE, "metadata", "annotations", TOPOLOGY)

@@ -10,10 +10,10 @@ from tests.harness import recordings
 from tests.harness.servers import LOSE_REPLY
 from tests.slices.builders import ago, condition, cube, name_of, relabel, running, slice_on, workload_on
 from tests.submit.samples import CONTAINER, POD, QUEUE, SLICE, at, changed, job, jobset
-from tpuctl.documents import to_yaml
 from tpuctl.kube import resources
 from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import NodeRules
+from tpuctl.yaml_writing import to_yaml
 
 QUEUES = list(yaml.safe_load_all((recordings.DIRECTORY / "seven-level-queues.yaml").read_text()))
 

@@ -4,8 +4,8 @@ import pytest
 
 from tests.harness.background import eventually
 from tests.submit.samples import changed, lws, ray_job
-from tpuctl.documents import to_yaml
 from tpuctl.kube import resources
+from tpuctl.yaml_writing import to_yaml
 
 SANDBOX_OPTIONS = {"blocks": 2, "sub_blocks": 1}
 QUICK = ("--env", "TPUCTL_SANDBOX_SECONDS=0", "--wait", "--timeout", "120s", "-o", "json")

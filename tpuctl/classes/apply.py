@@ -12,10 +12,10 @@ from tpuctl.classes.plans import Plan, Step
 from tpuctl.classes.records import read_classes
 from tpuctl.concurrency import start
 from tpuctl.diffs import manifest_diff
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import AlreadyExists, Conflict
 from tpuctl.kube.client import Kube
 from tpuctl.kube.resources import COMPUTE_CLASS
+from tpuctl.manifests import Manifest, dig
 from tpuctl.reports import Change, Finding, listed
 from tpuctl.session import Session
 from tpuctl.tpu import labels

@@ -8,9 +8,9 @@ from tpuctl.classes.schema import DO_NOT_SCALE_UP, SCALE_UP_ANYWAY
 from tpuctl.classes.shapes import nearest
 from tpuctl.classes.spec import CLUSTER_DEFAULT, chips_in, needs_policy
 from tpuctl.clock import parse_duration
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import UsageError
 from tpuctl.kube.resources import COMPUTE_CLASS
+from tpuctl.manifests import Manifest, dig
 from tpuctl.tpu import labels
 from tpuctl.tpu.topology import CHIPS_PER_HOST
 

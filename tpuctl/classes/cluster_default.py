@@ -14,9 +14,9 @@ from tpuctl.classes.plans import Plan, Step
 from tpuctl.classes.records import read_classes, require_class
 from tpuctl.classes.schema import SCALE_UP_ANYWAY
 from tpuctl.diffs import manifest_diff
-from tpuctl.documents import Manifest
 from tpuctl.errors import TpuctlError
 from tpuctl.kube.resources import COMPUTE_CLASS
+from tpuctl.manifests import Manifest
 from tpuctl.reports import Change, Finding
 from tpuctl.session import Session
 

@@ -12,10 +12,10 @@ from tpuctl.cluster.jobs import JOB_RESOURCES, Job, JobObject, top_level
 from tpuctl.cluster.ownership import Key, owner_of
 from tpuctl.cluster.pods import UNFINISHED
 from tpuctl.concurrency import start
-from tpuctl.documents import Manifest
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.records import Object, Record
+from tpuctl.manifests import Manifest
 from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import NodeRules
 from tpuctl.tpu.workloads import PodGroup, pod_templates

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 from tpuctl.classes.schema import HYPERDISK, RULE
 from tpuctl.classes.spec import auto_creates, family_of, rules_of
-from tpuctl.documents import Manifest, dig
 from tpuctl.flaws import Flaw
+from tpuctl.manifests import Manifest, dig
 from tpuctl.tpu.workloads import Path
 
 Refusal = tuple[Path, str, str]

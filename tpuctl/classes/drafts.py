@@ -8,9 +8,10 @@ import msgspec
 from tpuctl.classes.authoring import Options, build_class
 from tpuctl.classes.lint import class_problems, lint_document
 from tpuctl.diffs import portable
-from tpuctl.documents import Document, Manifest, format_path, read_documents
+from tpuctl.documents import Document, read_documents
 from tpuctl.errors import UsageError
 from tpuctl.kube.resources import COMPUTE_CLASS
+from tpuctl.manifests import Manifest, format_path
 from tpuctl.reports import Finding, has_errors, listed
 from tpuctl.tpu import labels
 

@@ -9,8 +9,8 @@ from tpuctl.classes.defaults import unseen
 from tpuctl.classes.inventory import read_nodes
 from tpuctl.classes.schema import SCALE_UP_ANYWAY
 from tpuctl.cloud.clusters import GkeCluster
-from tpuctl.documents import Manifest, dig
 from tpuctl.kube.client import Kube
+from tpuctl.manifests import Manifest, dig
 from tpuctl.reports import Finding, counted, listed
 from tpuctl.tpu import labels
 

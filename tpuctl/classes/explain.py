@@ -16,9 +16,10 @@ from tpuctl.classes.selection import own_class, require_workload, selection_prob
 from tpuctl.cluster.events import read_events
 from tpuctl.cluster.namespaces import Namespace, read_namespace
 from tpuctl.cluster.pods import Pod
-from tpuctl.documents import Document, Manifest, dig, format_path
+from tpuctl.documents import Document
 from tpuctl.errors import UsageError
 from tpuctl.kube import resources
+from tpuctl.manifests import Manifest, dig, format_path
 from tpuctl.reports import Finding
 from tpuctl.session import Session
 from tpuctl.tpu import labels

@@ -10,8 +10,8 @@ from tpuctl.cloud.clusters import GkeCluster, set_default_compute_class
 from tpuctl.cloud.policies import Policy, PolicySpec, create_policy, find_policy
 from tpuctl.cloud.records import region_of
 from tpuctl.concurrency import map_concurrently
-from tpuctl.documents import Manifest
 from tpuctl.errors import Denied, NotFound, Rejected, Unreachable, UsageError
+from tpuctl.manifests import Manifest
 from tpuctl.reports import Change, Finding
 from tpuctl.session import Session
 from tpuctl.tpu import labels

@@ -16,8 +16,8 @@ from tpuctl.classes.spec import (
     when_unsatisfiable,
     zones_of,
 )
-from tpuctl.documents import Manifest, dig
 from tpuctl.flaws import Flaw
+from tpuctl.manifests import Manifest, dig
 from tpuctl.tpu import labels
 
 CHIPS_PER_NODE = {

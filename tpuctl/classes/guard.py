@@ -11,11 +11,11 @@ from tpuctl.classes.plans import Plan, Step
 from tpuctl.classes.spec import CLUSTER_DEFAULT
 from tpuctl.concurrency import start
 from tpuctl.diffs import manifest_diff
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import Conflict
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.resources import COMPUTE_CLASS, Resource
+from tpuctl.manifests import Manifest, dig
 from tpuctl.reports import Change, Finding, listed
 from tpuctl.tpu import labels
 

@@ -9,10 +9,11 @@ from tpuctl.classes.schema import SPEC
 from tpuctl.classes.selection import selection_problems, templates_in
 from tpuctl.classes.shapes import Needed, Pairs, Text, check_shape
 from tpuctl.classes.spec import BUILT_IN, NAME_PATTERN
-from tpuctl.documents import Document, Manifest, dig, find_placeholders
+from tpuctl.documents import Document
 from tpuctl.errors import UsageError
 from tpuctl.flaws import Flaw, located
 from tpuctl.kube.resources import COMPUTE_CLASS, NAMESPACE
+from tpuctl.manifests import Manifest, dig, find_placeholders
 from tpuctl.reports import Finding
 from tpuctl.tpu import labels
 

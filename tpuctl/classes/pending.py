@@ -8,8 +8,8 @@ from tpuctl.classes.records import ComputeClass
 from tpuctl.classes.schema import SCALE_UP_ANYWAY
 from tpuctl.cluster.events import Event
 from tpuctl.cluster.pods import Pod
-from tpuctl.documents import Manifest, dig
 from tpuctl.kube.records import quantity
+from tpuctl.manifests import Manifest, dig
 from tpuctl.reports import Finding, Severity
 from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import Taint

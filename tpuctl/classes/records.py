@@ -6,11 +6,11 @@ import msgspec
 
 from tpuctl.classes.shapes import nearest
 from tpuctl.classes.spec import BUILT_IN
-from tpuctl.documents import Manifest
 from tpuctl.errors import ApiMissing, NotFound
 from tpuctl.kube.client import Kube
 from tpuctl.kube.records import Condition, Object, Record, Status
 from tpuctl.kube.resources import COMPUTE_CLASS
+from tpuctl.manifests import Manifest
 from tpuctl.reports import Finding, Severity
 from tpuctl.tpu import labels
 

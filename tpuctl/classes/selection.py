@@ -6,9 +6,10 @@ from collections.abc import Iterator
 
 from tpuctl.classes.shapes import Many, Pairs, Text, check_shape
 from tpuctl.classes.spec import NAME_PATTERN, WITHOUT_OBJECT
-from tpuctl.documents import Document, Manifest, dig, format_path
+from tpuctl.documents import Document
 from tpuctl.errors import UsageError
 from tpuctl.flaws import Flaw
+from tpuctl.manifests import Manifest, dig, format_path
 from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import REQUIRED_TERMS, NodeRules
 from tpuctl.tpu.workloads import WORKLOAD_KINDS, Path, PodGroup, pod_templates

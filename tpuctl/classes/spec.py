@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from tpuctl.classes.schema import DO_NOT_SCALE_UP, SCALE_UP_ANYWAY
 from tpuctl.clock import format_duration
-from tpuctl.documents import Manifest, dig
+from tpuctl.manifests import Manifest, dig
 from tpuctl.tpu import labels
 
 CLUSTER_DEFAULT = "default"

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 
 from tpuctl.classes.spec import auto_creates, rules_of
 from tpuctl.cloud.clusters import version_key
-from tpuctl.documents import Manifest, dig
 from tpuctl.kube.client import Kube
+from tpuctl.manifests import Manifest, dig
 from tpuctl.reports import Finding, Severity
 
 CLUSTER_DEFAULT = "a cluster default"

@@ -11,10 +11,10 @@ from tpuctl.cli import gpu_submit
 from tpuctl.cli.command import Invocation, Uses, command, group
 from tpuctl.cli.layout import change_table
 from tpuctl.cli.views import gpu as views
-from tpuctl.documents import to_yaml
 from tpuctl.errors import TpuctlError, UsageError
 from tpuctl.gpu import names
 from tpuctl.reports import counted, listed
+from tpuctl.yaml_writing import to_yaml
 
 app = group("Share GPUs through Koordinator, and verify the shares.")
 

@@ -11,11 +11,11 @@ from tpuctl.cli import completion
 from tpuctl.cli.command import Invocation, Uses, command, group
 from tpuctl.cli.layout import finding_lines
 from tpuctl.cli.trailing import WithCommand, Words
-from tpuctl.documents import Manifest
 from tpuctl.errors import TpuctlError, UsageError
 from tpuctl.jobs import names
 from tpuctl.jobs.submission import request, script
 from tpuctl.jobs.submission.build import build_manifests
+from tpuctl.manifests import Manifest
 from tpuctl.reports import counted
 from tpuctl.tpu.topology import parse_topology
 

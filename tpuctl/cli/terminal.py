@@ -11,10 +11,10 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from tpuctl.documents import to_yaml
 from tpuctl.errors import TpuctlError, UsageError
 from tpuctl.reports import Change
 from tpuctl.text import escape_quoted, printable
+from tpuctl.yaml_writing import to_yaml
 
 if TYPE_CHECKING:
     from rich.console import Console

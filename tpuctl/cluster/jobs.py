@@ -10,12 +10,12 @@ import msgspec
 
 from tpuctl.cluster.workloads import Workload
 from tpuctl.concurrency import start
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import ApiMissing, Forbidden, NotFound, UsageError
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.records import Object, Status
 from tpuctl.kube.resources import Resource
+from tpuctl.manifests import Manifest, dig
 from tpuctl.tpu import labels
 from tpuctl.tpu.workloads import PodGroup, pinned_slices, pod_groups, priority_of, slice_groups, topologies_of
 

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from tpuctl.documents import Manifest, dig
 from tpuctl.kube import resources
 from tpuctl.kube.records import Object
+from tpuctl.manifests import Manifest, dig
 from tpuctl.tpu import labels
 
 _MANAGED_BY = "app.kubernetes.io/managed-by"

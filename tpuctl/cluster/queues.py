@@ -6,10 +6,10 @@ from typing import TypeVar
 import msgspec
 
 from tpuctl.concurrency import start
-from tpuctl.documents import Manifest
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.records import Object, Record, Status
+from tpuctl.manifests import Manifest
 from tpuctl.tpu import labels
 
 T = TypeVar("T", bound=Object)

@@ -2,9 +2,9 @@
 
 import re
 
-from tpuctl.documents import Manifest
 from tpuctl.errors import UsageError
 from tpuctl.kube import resources
+from tpuctl.manifests import Manifest
 
 
 def parse_subject(text: str) -> Manifest:

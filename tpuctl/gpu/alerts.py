@@ -1,8 +1,8 @@
 """Prometheus rules for shared GPUs, on metrics that koordlet, HAMi and the DCGM exporter really export."""
 
 from tpuctl.alerting import alert, rule_group
-from tpuctl.documents import Manifest
 from tpuctl.kube.resources import Resource
+from tpuctl.manifests import Manifest
 from tpuctl.tpu import labels
 
 _NAME = "tpuctl-gpu-sharing"

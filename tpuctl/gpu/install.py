@@ -8,7 +8,6 @@ import msgspec
 
 from tpuctl.cluster.ownership import managing_tool
 from tpuctl.concurrency import map_concurrently, start
-from tpuctl.documents import Manifest
 from tpuctl.errors import TpuctlError
 from tpuctl.gpu import names
 from tpuctl.gpu.agents import Agents, is_hami, main_container
@@ -16,6 +15,7 @@ from tpuctl.gpu.records import Container, Pod, PodSpec
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.records import Metadata, Object, Record
+from tpuctl.manifests import Manifest
 
 GKE_WARNING = (
     "Koordinator's shares are not expected to work on stock GKE nodes: they have no NVIDIA container "

@@ -4,13 +4,14 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from tpuctl.documents import Document, Manifest, dig
+from tpuctl.documents import Document
 from tpuctl.errors import UsageError
 from tpuctl.flaws import Flaw, located
 from tpuctl.gpu import names
 from tpuctl.gpu.amounts import MIB
 from tpuctl.gpu.demand import InvalidDemand, demand_of, gpu_requests
 from tpuctl.kube.records import quantity
+from tpuctl.manifests import Manifest, dig
 from tpuctl.reports import Finding, Severity
 from tpuctl.tpu.workloads import Path, pod_templates
 

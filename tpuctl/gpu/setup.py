@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from tpuctl.concurrency import map_concurrently, start
-from tpuctl.documents import Manifest
 from tpuctl.errors import NotFound, TimedOut, TpuctlError
 from tpuctl.gpu import flags, names
 from tpuctl.gpu.cards import INSTALL_KOORDINATOR, read_devices
@@ -15,6 +14,7 @@ from tpuctl.kube import resources
 from tpuctl.kube.records import Object
 from tpuctl.kube.resources import Resource
 from tpuctl.kube.watch import Watcher
+from tpuctl.manifests import Manifest
 from tpuctl.reports import Change
 from tpuctl.session import Session
 from tpuctl.tpu import labels

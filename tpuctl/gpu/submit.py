@@ -8,7 +8,6 @@ import msgspec
 from tpuctl.cluster.namespaces import read_namespace
 from tpuctl.cluster.pods import UNFINISHED
 from tpuctl.concurrency import start
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import AlreadyExists, Forbidden, TpuctlError
 from tpuctl.gpu import names
 from tpuctl.gpu.agents import Agents
@@ -20,6 +19,7 @@ from tpuctl.gpu.records import Node, Pod
 from tpuctl.gpu.workload import GpuRequest, build_workload
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
+from tpuctl.manifests import Manifest, dig
 from tpuctl.reports import counted
 from tpuctl.session import Session
 from tpuctl.tpu import labels

@@ -4,13 +4,13 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tpuctl.documents import Manifest
 from tpuctl.errors import UsageError
 from tpuctl.gpu import names
 from tpuctl.gpu.allocation import advisory_limit
 from tpuctl.gpu.amounts import MIB, exact_size, whole
 from tpuctl.gpu.demand import Demand
 from tpuctl.kube import resources
+from tpuctl.manifests import Manifest
 from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import REQUIRED_TERMS
 

@@ -9,12 +9,12 @@ import msgspec
 from tpuctl.cluster.events import Event, read_events
 from tpuctl.cluster.jobs import Job
 from tpuctl.concurrency import start
-from tpuctl.documents import dig
 from tpuctl.jobs.diagnosis.facts import Facts
 from tpuctl.jobs.diagnosis.reasons import Cause
 from tpuctl.jobs.diagnosis.why import diagnose
 from tpuctl.jobs.listing import JobRow, row_of
 from tpuctl.kube.client import Kube
+from tpuctl.manifests import dig
 
 
 class GroupDetail(msgspec.Struct, frozen=True):

@@ -17,7 +17,8 @@ from tpuctl.concurrency import start
 from tpuctl.errors import NotFound, Rejected, TimedOut, TpuctlError, Unreachable
 from tpuctl.jobs.workers import Choice, Source, pod_selectors
 from tpuctl.kube import resources
-from tpuctl.kube.client import Kube, Stream
+from tpuctl.kube.client import Kube
+from tpuctl.kube.stream import Stream
 from tpuctl.kube.watch import Watcher
 from tpuctl.reports import counted, listed
 from tpuctl.session import Session

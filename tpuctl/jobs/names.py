@@ -2,8 +2,8 @@
 
 import re
 
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import UsageError
+from tpuctl.manifests import Manifest, dig
 from tpuctl.tpu.workloads import pod_groups
 
 LABEL_LIMIT = 63

@@ -15,7 +15,6 @@ from tpuctl.cluster.pods import Pod
 from tpuctl.cluster.slices import Slice
 from tpuctl.cluster.workloads import Workload
 from tpuctl.concurrency import start
-from tpuctl.documents import Manifest
 from tpuctl.errors import TimedOut, TpuctlError, UsageError
 from tpuctl.jobs.diagnosis.facts import WARNINGS, Activity, Facts, slices_of
 from tpuctl.jobs.diagnosis.reasons import Reason
@@ -26,6 +25,7 @@ from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.watch import Event as Change
 from tpuctl.kube.watch import Watcher
+from tpuctl.manifests import Manifest
 from tpuctl.session import Session
 
 Goal = Literal["running", "finished"]

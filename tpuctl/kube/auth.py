@@ -9,10 +9,11 @@ from typing import Protocol
 import msgspec
 
 from tpuctl.clock import Deadline, now
-from tpuctl.documents import dig, read_file
 from tpuctl.errors import TimedOut, Unauthenticated, UsageError
+from tpuctl.files import read_file
 from tpuctl.kube.config import Plugin, Server, User
 from tpuctl.kube.records import Record
+from tpuctl.manifests import dig
 
 _PLUGIN_SECONDS = 60
 _REWRITE = "Run `tpuctl credentials` to write a fresh entry."

@@ -2,7 +2,7 @@
 
 import ssl
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Any, Generic, Literal, TypeVar
 from urllib.parse import urlencode
 
@@ -10,15 +10,16 @@ import msgspec
 from urllib3 import HTTPHeaderDict
 
 from tpuctl.clock import Deadline
-from tpuctl.documents import Manifest, dig
-from tpuctl.errors import ApiMissing, Forbidden, NotFound, Unreachable, UsageError
+from tpuctl.errors import ApiMissing, Forbidden, NotFound, UsageError
 from tpuctl.kube import resources
 from tpuctl.kube.auth import TokenSource, UserCredentials, tls_context
 from tpuctl.kube.config import Context
 from tpuctl.kube.failures import not_kubernetes, translate
 from tpuctl.kube.records import Record
 from tpuctl.kube.resources import Resource
-from tpuctl.transport import BROKEN_STREAM, Http, Response
+from tpuctl.kube.stream import Stream
+from tpuctl.manifests import Manifest, dig
+from tpuctl.transport import Http, Response
 
 T = TypeVar("T")
 Query = Mapping[str, str | int | list[str] | None]
@@ -186,7 +187,7 @@ class Kube:
     @contextmanager
     def stream(
         self, path: str, query: Query | None = None, *, silence: float | None = None
-    ) -> Iterator["Stream"]:
+    ) -> Iterator[Stream]:
         """A reply read line by line, such as a watch or a log. `silence` bounds the wait for a line."""
         response = self._send(
             "GET", path, query, {"Accept": f"{_JSON}, */*"}, stream=True, read_seconds=silence
@@ -269,35 +270,6 @@ class Kube:
     ) -> list[T]:
         """Across all namespaces unless one is given. `selection` is as for `snapshot`."""
         return self.snapshot(resource, namespace, into=into, **selection)[0]
-
-
-class Stream:
-    """The lines of a reply, without their line ends. A dropped connection raises `Unreachable`."""
-
-    _LONGEST_LINE = 16 * 1024 * 1024
-
-    def __init__(self, response: Response, target: str) -> None:
-        self._response = response
-        self._target = target
-
-    def __iter__(self) -> Iterator[bytes]:
-        pending = b""
-        try:
-            while chunk := self._response.read1(65536):
-                *lines, pending = (pending + chunk).split(b"\n")
-                yield from lines
-                if len(pending) > self._LONGEST_LINE:
-                    yield pending
-                    pending = b""
-        except BROKEN_STREAM as error:
-            raise Unreachable(f"Lost the connection to cluster {self._target}.", fix="Try again.") from error
-        if pending:
-            yield pending
-
-    def interrupt(self) -> None:
-        """End the stream from another thread."""
-        with suppress(ValueError, RuntimeError, OSError):  # it has ended already
-            self._response.shutdown()
 
 
 def _as_utf8(text: str) -> str:

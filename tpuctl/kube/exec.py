@@ -6,11 +6,11 @@ from typing import NamedTuple
 import websocket
 
 from tpuctl.clock import Deadline
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import Rejected, TimedOut, Unreachable
 from tpuctl.kube import resources
 from tpuctl.kube.channels import open_channels
 from tpuctl.kube.client import Kube, Query
+from tpuctl.manifests import Manifest, dig
 
 _STDOUT, _STDERR, _STATUS = b"\1", b"\2", b"\3"
 _LARGEST_OUTPUT = 4 * 1024 * 1024

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from tpuctl import errors
-from tpuctl.documents import dig
+from tpuctl.manifests import dig
 
 
 class Expired(errors.TpuctlError):

@@ -10,12 +10,13 @@ from typing import Any, Generic, NamedTuple, Self, TypeVar
 import msgspec
 
 from tpuctl.clock import Deadline
-from tpuctl.documents import dig
 from tpuctl.errors import ApiMissing, Forbidden, TpuctlError, Unreachable
-from tpuctl.kube.client import Kube, Stream
+from tpuctl.kube.client import Kube
 from tpuctl.kube.failures import Expired
 from tpuctl.kube.records import Metadata, Object
 from tpuctl.kube.resources import Resource
+from tpuctl.kube.stream import Stream
+from tpuctl.manifests import dig
 
 T = TypeVar("T")
 

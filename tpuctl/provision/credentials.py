@@ -10,8 +10,8 @@ import msgspec
 
 from tpuctl.cloud.client import Google
 from tpuctl.cloud.clusters import get_cluster
-from tpuctl.documents import Manifest
 from tpuctl.kube.config import Kubeconfig, kubeconfig_paths
+from tpuctl.manifests import Manifest
 from tpuctl.provision.kubeconfig_file import merge_entry
 from tpuctl.reports import Action
 from tpuctl.session import Session

@@ -7,10 +7,10 @@ from typing import Any
 
 from tpuctl.cloud.clusters import slice_controller_argv
 from tpuctl.diffs import portable
-from tpuctl.documents import Manifest, to_yaml
 from tpuctl.errors import UsageError
 from tpuctl.kube import resources
 from tpuctl.kube.client import FIELD_MANAGER
+from tpuctl.manifests import Manifest
 from tpuctl.provision.installation.components import is_ours
 from tpuctl.provision.installation.install import stages
 from tpuctl.provision.installation.steps import WEBHOOKS, Step
@@ -18,6 +18,7 @@ from tpuctl.provision.setup import SetupPlan
 from tpuctl.provision.waits import WAIT_SECONDS
 from tpuctl.reports import listed
 from tpuctl.session import Session
+from tpuctl.yaml_writing import to_yaml
 
 SCRIPT = "setup.sh"
 _MARK = "# Exported by tpuctl setup"

@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from tpuctl.documents import Manifest, read_text
 from tpuctl.errors import Conflict, UsageError
+from tpuctl.files import read_text
+from tpuctl.manifests import Manifest
 from tpuctl.reports import Action
 
 _LOCK_SECONDS = 10

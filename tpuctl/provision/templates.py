@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from tpuctl.documents import Manifest, bodies, read_documents
+from tpuctl.documents import bodies, read_documents
+from tpuctl.manifests import Manifest
 
 _PACKAGE = Path(__file__).parent.parent
 

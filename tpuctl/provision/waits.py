@@ -6,12 +6,12 @@ import msgspec
 
 from tpuctl.cluster.pods import Pod
 from tpuctl.concurrency import map_concurrently
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import TimedOut, TpuctlError
 from tpuctl.kube import resources
 from tpuctl.kube.records import Condition, Object, Record, Status
 from tpuctl.kube.resources import Resource
 from tpuctl.kube.watch import Watcher
+from tpuctl.manifests import Manifest, dig
 from tpuctl.provision.installation.steps import key_of
 from tpuctl.reports import listed
 from tpuctl.session import Session

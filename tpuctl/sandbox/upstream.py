@@ -9,11 +9,11 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from yarl import URL
 
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import UsageError
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.config import Context, load_kubeconfig
+from tpuctl.manifests import Manifest, dig
 from tpuctl.sandbox.apiserver.kubelets import Kubelets
 from tpuctl.sandbox.cluster.nodes import is_ours
 from tpuctl.sandbox.serving import relay

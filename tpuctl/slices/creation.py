@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from tpuctl.cluster.occupancy import Occupancy
 from tpuctl.cluster.room import find_room
 from tpuctl.cluster.slices import Slice, SliceUse
-from tpuctl.documents import Manifest
 from tpuctl.errors import AlreadyExists, NotFound, TimedOut, TpuctlError, UsageError
 from tpuctl.kube import resources
 from tpuctl.kube.watch import Watcher
+from tpuctl.manifests import Manifest
 from tpuctl.reports import counted
 from tpuctl.session import Session
 from tpuctl.slices.capacity import find_block, read

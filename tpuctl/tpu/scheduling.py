@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from tpuctl.documents import Manifest, dig
+from tpuctl.manifests import Manifest, dig
 from tpuctl.tpu import labels
 
 REQUIRED_TERMS = (

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from tpuctl.documents import Manifest, dig
+from tpuctl.manifests import Manifest, dig
 from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import NodeRules
 from tpuctl.tpu.topology import Topology, topology_or_none

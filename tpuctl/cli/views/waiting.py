@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from tpuctl.cli.command import Invocation
-from tpuctl.documents import Manifest
+from tpuctl.manifests import Manifest
 
 if TYPE_CHECKING:
     from tpuctl.cluster.jobs import Job

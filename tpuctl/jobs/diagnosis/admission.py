@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from tpuctl.cluster.queues import ClusterQueue, Flavor, FlavorQuotas, Queues
-from tpuctl.documents import Manifest, dig
 from tpuctl.jobs.diagnosis.reasons import Reason, sentence
 from tpuctl.kube.records import quantity
+from tpuctl.manifests import Manifest, dig
 from tpuctl.reports import counted, listed
 from tpuctl.tpu import labels
 from tpuctl.tpu.fit import Request

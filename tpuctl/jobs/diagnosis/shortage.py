@@ -8,10 +8,10 @@ from tpuctl.cluster.occupancy import Holder, Occupancy, holder_of
 from tpuctl.cluster.queues import ClusterQueue, Queues
 from tpuctl.cluster.room import Room, find_room
 from tpuctl.cluster.workloads import Workload
-from tpuctl.documents import Manifest
 from tpuctl.jobs.diagnosis.admission import chip_limit, chips_wanted, requests_of, without_label
 from tpuctl.jobs.diagnosis.reasons import Reason
 from tpuctl.kube.records import quantity
+from tpuctl.manifests import Manifest
 from tpuctl.reports import listed
 from tpuctl.tpu import labels
 from tpuctl.tpu.fit import Request, place

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from tpuctl.documents import Document, Manifest, dig, find_placeholders, format_path
+from tpuctl.documents import Document
 from tpuctl.flaws import Flaw, located
 from tpuctl.jobs import names
 from tpuctl.jobs.linting.lint_pods import label_flaws, structure_flaws
 from tpuctl.jobs.linting.lint_slices import slice_flaws
 from tpuctl.jobs.linting.lint_types import type_flaws, with_quotes_mended
 from tpuctl.kube import resources
+from tpuctl.manifests import Manifest, dig, find_placeholders, format_path
 from tpuctl.reports import Finding
 from tpuctl.tpu import labels
 from tpuctl.tpu.workloads import JOB_KINDS, pod_templates

@@ -3,9 +3,9 @@
 from collections import Counter
 from collections.abc import Iterator
 
-from tpuctl.documents import Manifest, dig
 from tpuctl.flaws import Flaw
 from tpuctl.jobs import names
+from tpuctl.manifests import Manifest, dig
 from tpuctl.tpu import labels
 from tpuctl.tpu.workloads import MAX_POD_SETS, Path, PodGroup, pod_groups
 

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import UsageError
 from tpuctl.flaws import Flaw
 from tpuctl.jobs.submission.request import DEFAULT_QUEUE
+from tpuctl.manifests import Manifest, dig
 from tpuctl.reports import counted
 from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import REQUIRED_TERMS, TPU_TOLERATION, Taint

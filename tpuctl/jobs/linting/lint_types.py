@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from copy import deepcopy
 from typing import Any
 
-from tpuctl.documents import Manifest, dig
 from tpuctl.flaws import Flaw
+from tpuctl.manifests import Manifest, dig
 from tpuctl.tpu.workloads import Path
 
 # A mapping lists its known keys, or "*" for all; a list holds the type of its items.

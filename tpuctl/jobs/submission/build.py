@@ -4,13 +4,13 @@ import re
 
 import msgspec
 
-from tpuctl.documents import Manifest
 from tpuctl.errors import UsageError
 from tpuctl.jobs import names
 from tpuctl.jobs.submission.request import JobRequest, Mount
 from tpuctl.jobs.submission.script import SCRIPT_FOLDER
 from tpuctl.jobs.submission.variables import SecretRef
 from tpuctl.kube import resources
+from tpuctl.manifests import Manifest
 from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import TPU_TOLERATION
 from tpuctl.tpu.topology import CHIPS_PER_HOST

@@ -4,8 +4,8 @@ import json
 from copy import deepcopy
 from typing import Any
 
-from tpuctl.documents import Manifest, dig, format_path
 from tpuctl.jobs.linting import lint_slices
+from tpuctl.manifests import Manifest, dig, format_path
 from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import REQUIRED_TERMS, TPU_TOLERATION
 from tpuctl.tpu.topology import PARTITION_SHAPES, Topology

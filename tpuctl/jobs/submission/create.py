@@ -5,10 +5,10 @@ from contextlib import suppress
 from typing import Any
 
 from tpuctl.concurrency import map_concurrently
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import AlreadyExists, Forbidden, TpuctlError, Unreachable
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
+from tpuctl.manifests import Manifest, dig
 from tpuctl.tpu import labels
 from tpuctl.tpu.workloads import JOB_KINDS
 

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field, replace
 
 from tpuctl.diffs import portable
-from tpuctl.documents import Document, Manifest, dig, read_documents
+from tpuctl.documents import Document, read_documents
 from tpuctl.errors import UsageError
 from tpuctl.jobs.linting.lint import lint_document, shape_flaws
 from tpuctl.jobs.linting.lint_slices import is_hand_made, tpu_groups
 from tpuctl.jobs.submission.convert import Editor, convert, undo_admission
 from tpuctl.jobs.submission.request import DEFAULT_QUEUE
 from tpuctl.kube import resources
+from tpuctl.manifests import Manifest, dig
 from tpuctl.reports import Finding, listed
 from tpuctl.tpu import labels
 from tpuctl.tpu.topology import Topology

@@ -11,7 +11,6 @@ from tpuctl.cluster.occupancy import Occupancy, visible_workloads
 from tpuctl.cluster.queues import Queues, read_queues
 from tpuctl.cluster.slices import Slice
 from tpuctl.concurrency import start
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import TpuctlError, UsageError
 from tpuctl.jobs.diagnosis.admission import blockers, requests_of
 from tpuctl.jobs.diagnosis.reasons import Reason
@@ -19,6 +18,7 @@ from tpuctl.jobs.diagnosis.shortage import quota_in_use, shortage
 from tpuctl.jobs.submission.request import DEFAULT_QUEUE
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
+from tpuctl.manifests import Manifest, dig
 from tpuctl.reports import Finding, listed
 from tpuctl.tpu import labels
 from tpuctl.tpu.fit import place

@@ -6,12 +6,12 @@ from typing import NamedTuple
 import msgspec
 
 from tpuctl.concurrency import map_concurrently
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import Forbidden
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.records import Record
 from tpuctl.kube.resources import Resource
+from tpuctl.manifests import Manifest, dig
 from tpuctl.reports import Finding, Severity
 from tpuctl.tpu.workloads import pod_groups
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from tpuctl.documents import read_text
 from tpuctl.errors import UsageError
+from tpuctl.files import read_text
 
 SCRIPT_FOLDER = "/tpuctl"
 MAX_SCRIPT_BYTES = 512 * 1024

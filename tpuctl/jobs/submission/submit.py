@@ -6,12 +6,12 @@ from typing import NamedTuple
 import msgspec
 
 from tpuctl.concurrency import start
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import ApiMissing
 from tpuctl.jobs.submission import preflight
 from tpuctl.jobs.submission.create import create_all
 from tpuctl.jobs.submission.references import check_references
 from tpuctl.kube import resources
+from tpuctl.manifests import Manifest, dig
 from tpuctl.reports import Change, Finding, Reporter, listed
 from tpuctl.session import Session
 from tpuctl.tpu import labels

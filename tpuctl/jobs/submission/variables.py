@@ -6,8 +6,8 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from tpuctl.documents import read_text
 from tpuctl.errors import UsageError
+from tpuctl.files import read_text
 from tpuctl.jobs import names
 
 MAX_ENV_FILE_BYTES = 64 * 1024

@@ -5,10 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from tpuctl.cloud.clusters import GkeCluster
 from tpuctl.cluster.queues import ClusterQueue, Queues
 from tpuctl.cluster.slices import Slice
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import UsageError
 from tpuctl.kube import resources
 from tpuctl.kube.records import quantity
+from tpuctl.manifests import Manifest, dig
 from tpuctl.provision.checks.google_checks import ok
 from tpuctl.provision.installation import components as known
 from tpuctl.provision.installation.components import (

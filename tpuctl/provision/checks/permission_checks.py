@@ -4,10 +4,10 @@ from collections.abc import Iterable, Iterator
 
 from tpuctl.cloud.permissions import CLUSTER_PERMISSIONS, RESERVATION_PERMISSIONS, missing_permissions
 from tpuctl.concurrency import map_concurrently
-from tpuctl.documents import Manifest, dig
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.resources import Resource
+from tpuctl.manifests import Manifest, dig
 from tpuctl.reports import Finding, listed
 from tpuctl.session import Session
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from decimal import Decimal
 
-from tpuctl.documents import Manifest, dig
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.records import quantity
+from tpuctl.manifests import Manifest, dig
 from tpuctl.provision.installation.components import Component, manager_of
 from tpuctl.provision.installation.sizing import size_for
 from tpuctl.provision.installation.steps import Step

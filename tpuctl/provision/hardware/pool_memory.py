@@ -8,9 +8,9 @@ from typing import Any
 
 import msgspec
 
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import UsageError
 from tpuctl.kube import resources
+from tpuctl.manifests import Manifest, dig
 from tpuctl.provision.hardware.pool_request import PoolRequest
 from tpuctl.provision.installation.steps import Step, plan_edit
 from tpuctl.session import Session

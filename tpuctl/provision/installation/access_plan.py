@@ -1,9 +1,9 @@
 """Giving researchers the rights that submit, jobs, slices and capacity need."""
 
 from tpuctl.cluster.subjects import parse_subject
-from tpuctl.documents import Manifest
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
+from tpuctl.manifests import Manifest
 from tpuctl.provision.choices import Choices
 from tpuctl.provision.installation.steps import Step, key_of, plan_edit, plan_object, read_live
 from tpuctl.provision.templates import load_template

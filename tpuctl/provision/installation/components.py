@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 from tpuctl.cloud.clusters import version_key
 from tpuctl.cluster.ownership import managing_tool
-from tpuctl.documents import Manifest, dig
 from tpuctl.kube import resources
+from tpuctl.manifests import Manifest, dig
 from tpuctl.tpu import labels
 
 # The oldest GKE for each kind of slice.

@@ -6,9 +6,9 @@ from functools import cached_property
 
 from tpuctl.cluster.ownership import managing_tool
 from tpuctl.concurrency import map_concurrently
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import UsageError
 from tpuctl.kube import resources
+from tpuctl.manifests import Manifest, dig
 from tpuctl.provision.choices import Choices
 from tpuctl.provision.installation import components as known
 from tpuctl.provision.installation.components import KUEUE, SLICE_CONTROLLER, Component, is_ours, manager_of

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from tpuctl.cluster.nodes import read_fleet
 from tpuctl.cluster.queues import Queues, read_queues
 from tpuctl.concurrency import start
-from tpuctl.documents import Manifest
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
+from tpuctl.manifests import Manifest
 from tpuctl.provision.installation.components import COMPONENTS, KUEUE, Component, find_controller, version_of
 from tpuctl.provision.installation.kueue_config import config_map_name
 from tpuctl.provision.installation.steps import list_manifests

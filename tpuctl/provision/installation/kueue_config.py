@@ -8,11 +8,13 @@ from dataclasses import dataclass
 
 import yaml
 
-from tpuctl.documents import Document, Manifest, dig, parse_documents, to_yaml
+from tpuctl.documents import Document, parse_documents
 from tpuctl.errors import UsageError
+from tpuctl.manifests import Manifest, dig
 from tpuctl.provision.installation.components import at_least, manager_of
 from tpuctl.provision.installation.steps import nested
 from tpuctl.tpu import labels
+from tpuctl.yaml_writing import to_yaml
 
 CONFIG_KEY = "controller_manager_config.yaml"
 REUSE_GATE = "TASRespectNodeAffinityPreferred"

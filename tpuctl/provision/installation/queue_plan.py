@@ -8,11 +8,11 @@ from itertools import count
 
 from tpuctl.cluster.queues import Queues
 from tpuctl.cluster.workloads import Workload
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import TpuctlError, UsageError
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.records import quantity
+from tpuctl.manifests import Manifest, dig
 from tpuctl.provision.choices import Choices
 from tpuctl.provision.installation.components import is_ours
 from tpuctl.provision.installation.steps import (

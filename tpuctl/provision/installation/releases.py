@@ -9,9 +9,11 @@ from typing import Literal
 
 import msgspec
 
-from tpuctl.documents import Manifest, bodies, parse_documents, read_file
+from tpuctl.documents import bodies, parse_documents
 from tpuctl.errors import NotFound, Unreachable, UsageError
+from tpuctl.files import read_file
 from tpuctl.kube.records import Record
+from tpuctl.manifests import Manifest
 from tpuctl.provision.installation.components import Component, find_controller, version_of
 from tpuctl.session import Session
 from tpuctl.transport import Http

@@ -8,9 +8,9 @@ import hashlib
 import json
 
 from tpuctl.cluster.pods import Pod
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import TpuctlError
 from tpuctl.kube import resources
+from tpuctl.manifests import Manifest, dig
 from tpuctl.provision.installation.components import manager_of
 from tpuctl.provision.installation.steps import Edit, Step, edit_live, nested
 from tpuctl.provision.waits import await_rollout, pod_selector

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Mapping
 
-from tpuctl.documents import Manifest, dig
 from tpuctl.kube.records import quantity
+from tpuctl.manifests import Manifest, dig
 from tpuctl.provision.installation.components import JOBSET, KUEUE, SLICE_CONTROLLER, Component, manager_of
 from tpuctl.provision.installation.steps import nested
 from tpuctl.tpu import labels

@@ -9,11 +9,11 @@ import tenacity
 
 from tpuctl.concurrency import map_concurrently
 from tpuctl.diffs import portable
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import Conflict
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.resources import Resource
+from tpuctl.manifests import Manifest, dig
 from tpuctl.provision.installation.components import installer_of, is_ours
 from tpuctl.reports import Action, Change
 from tpuctl.tpu import labels

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from tpuctl.documents import dig
+from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster.loop import Reconcile
 from tpuctl.sandbox.cluster.objects import Obj, name_of, namespace_of
 from tpuctl.sandbox.cluster.staging import Staging

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from math import prod
 
-from tpuctl.documents import dig
+from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster.addons import JOBSET, KUEUE, SLICE_CONTROLLER, Addons
 from tpuctl.sandbox.cluster.kueue.jobs import FRAMEWORKS, is_queued
 from tpuctl.sandbox.cluster.kueue.workload import PREFIX

@@ -5,10 +5,10 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from tpuctl.classes import spec as specs
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import AlreadyExists, UsageError
 from tpuctl.kube import resources
 from tpuctl.kube.resources import COMPUTE_CLASS
+from tpuctl.manifests import Manifest, dig
 from tpuctl.sandbox.cluster.definitions import definition, establish
 from tpuctl.sandbox.cluster.objects import (
     Obj,

@@ -3,11 +3,11 @@
 from contextlib import suppress
 
 from tpuctl.clock import Deadline
-from tpuctl.documents import Manifest
 from tpuctl.errors import AlreadyExists
 from tpuctl.kube import resources
 from tpuctl.kube.resources import Resource
 from tpuctl.kube.watch import Watcher
+from tpuctl.manifests import Manifest
 from tpuctl.sandbox.cluster.objects import Obj, holds, name_of
 from tpuctl.sandbox.cluster.store import Store
 

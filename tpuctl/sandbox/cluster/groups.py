@@ -1,6 +1,6 @@
 """LeaderWorkerSet and Ray, cut down to their pods and the status that tools read."""
 
-from tpuctl.documents import dig
+from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster.addons import Addons
 from tpuctl.sandbox.cluster.kueue.jobs import admit_template, is_queued, workload_name
 from tpuctl.sandbox.cluster.kueue.workload import may_run

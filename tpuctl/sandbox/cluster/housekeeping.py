@@ -1,7 +1,7 @@
 """What kube-controller-manager would do: garbage, namespaces, service accounts and node taints."""
 
-from tpuctl.documents import dig
 from tpuctl.kube.resources import NODE
+from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster.objects import (
     Obj,
     ensure,

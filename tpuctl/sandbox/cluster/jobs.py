@@ -2,7 +2,7 @@
 
 from itertools import count, islice
 
-from tpuctl.documents import dig
+from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster.objects import (
     Obj,
     condition,

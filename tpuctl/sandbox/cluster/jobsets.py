@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from tpuctl.documents import dig
+from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster.jobs import ending, expire
 from tpuctl.sandbox.cluster.objects import (
     Obj,

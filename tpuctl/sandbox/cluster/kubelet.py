@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable
 
-from tpuctl.documents import dig
+from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster.addons import Addons, addon_of
 from tpuctl.sandbox.cluster.nodes import is_ours
 from tpuctl.sandbox.cluster.objects import (

@@ -7,8 +7,8 @@ from functools import cache
 
 import msgspec
 
-from tpuctl.documents import dig
 from tpuctl.kube import records
+from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster.objects import Obj, holds, labels_of
 from tpuctl.tpu.scheduling import NodeRules, Taint, expression_holds
 

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 from aiohttp import web
 from yarl import URL
 
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import Unauthenticated
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.config import Context, User
+from tpuctl.manifests import Manifest, dig
 from tpuctl.sandbox.cluster.addons import SLICE_CONTROLLER, addon_of
 from tpuctl.sandbox.cluster.logs import requested_pod
 from tpuctl.sandbox.cluster.objects import condition, holds

@@ -5,12 +5,12 @@ import threading
 from collections import defaultdict
 
 from tpuctl.clock import Deadline
-from tpuctl.documents import Manifest
 from tpuctl.errors import TpuctlError
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.resources import Resource
 from tpuctl.kube.watch import Watcher
+from tpuctl.manifests import Manifest
 from tpuctl.sandbox.cluster.objects import Obj, holds, is_deleting, name_of, namespace_of, owners_of, uid_of
 
 log = logging.getLogger(__name__)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from tpuctl.documents import Manifest, dig
+from tpuctl.manifests import Manifest, dig
 
 Obj = Manifest
 T = TypeVar("T")

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from tpuctl.documents import dig
+from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster.addons import SLICE_CONTROLLER, Addons
 from tpuctl.sandbox.cluster.admission import slice_topology
 from tpuctl.sandbox.cluster.kueue.assignment import group_name

@@ -9,10 +9,10 @@ from typing import Any, TypeVar
 
 from tpuctl.clock import Deadline
 from tpuctl.concurrency import map_concurrently
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import AlreadyExists, Conflict, NotFound, TpuctlError
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
+from tpuctl.manifests import Manifest, dig
 from tpuctl.sandbox.cluster.mirror import Mirror, log
 from tpuctl.sandbox.cluster.objects import (
     Obj,

@@ -7,7 +7,7 @@ import jsonpatch
 from aiohttp import web
 from yarl import URL
 
-from tpuctl.documents import dig
+from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster.addons import ADDONS, Addons
 from tpuctl.sandbox.cluster.admission import Refusal, review
 from tpuctl.sandbox.cluster.objects import Obj, clone, name_of, namespace_of

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable
 
 from aiohttp import web
 
-from tpuctl.documents import dig
+from tpuctl.manifests import dig
 from tpuctl.sandbox.google.wire import COMPUTE_LINK, Json, Refusal, missing, page, read_body
 from tpuctl.sandbox.google.world import World
 from tpuctl.sandbox.options import LOCATION, PROJECT

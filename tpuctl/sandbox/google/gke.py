@@ -6,7 +6,7 @@ import base64
 from aiohttp import web
 from yarl import URL
 
-from tpuctl.documents import dig
+from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster import Cluster
 from tpuctl.sandbox.google.node_pools import NodePools
 from tpuctl.sandbox.google.operations import CLUSTER_LINK, Operations

@@ -8,8 +8,8 @@ from functools import partial
 from aiohttp import web
 
 from tpuctl.cloud.pools import Target
-from tpuctl.documents import dig
 from tpuctl.errors import TpuctlError
+from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster import Cluster
 from tpuctl.sandbox.google.operations import CLUSTER_LINK, Operations
 from tpuctl.sandbox.google.wire import Json, Refusal, read_body

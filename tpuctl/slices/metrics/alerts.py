@@ -1,9 +1,9 @@
 """Alert rules, and the objects with which Managed Service for Prometheus scrapes and evaluates them."""
 
 from tpuctl.alerting import alert, rule_group
-from tpuctl.documents import Manifest
 from tpuctl.kube import resources
 from tpuctl.kube.resources import Resource
+from tpuctl.manifests import Manifest
 from tpuctl.settings import ClusterRef
 from tpuctl.slices.metrics.endpoint import NAMESPACE, PATH, POD_LABELS, PORT, READER
 from tpuctl.tpu import labels

@@ -11,11 +11,11 @@ from prometheus_client.parser import text_string_to_metric_families
 from prometheus_client.samples import Sample
 
 from tpuctl.cluster.pods import Pod
-from tpuctl.documents import Manifest, dig
 from tpuctl.errors import Forbidden, NotFound, Unreachable
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.portforward import get_from_pod
+from tpuctl.manifests import Manifest, dig
 from tpuctl.slices.metrics.endpoint import NAMESPACE, PATH, POD_LABELS, PORT, READER
 from tpuctl.slices.metrics.timings import Timing, timing_of
 

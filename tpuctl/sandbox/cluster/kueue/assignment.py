@@ -2,7 +2,7 @@
 
 from collections import Counter, defaultdict
 
-from tpuctl.documents import dig
+from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster.addons import Launch
 from tpuctl.sandbox.cluster.kueue.placement import DoesNotFit, Request, place
 from tpuctl.sandbox.cluster.kueue.queues import flavor_quotas, quota_used

@@ -2,7 +2,7 @@
 
 import hashlib
 
-from tpuctl.documents import dig
+from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster.addons import KUEUE, Addons
 from tpuctl.sandbox.cluster.jobs import ending
 from tpuctl.sandbox.cluster.kueue.workload import (

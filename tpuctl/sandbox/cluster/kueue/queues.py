@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 
-from tpuctl.documents import dig
+from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster.kueue.workload import (
     IN_USE_FINALIZER,
     assignments_of,

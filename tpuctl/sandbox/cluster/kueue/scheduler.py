@@ -1,6 +1,6 @@
 """Reserving quota for waiting Workloads, by priority and age, preempting where the queue allows."""
 
-from tpuctl.documents import dig
+from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster.addons import KUEUE, Addons
 from tpuctl.sandbox.cluster.kueue.assignment import Assigner, counted_requests, quantities
 from tpuctl.sandbox.cluster.kueue.placement import DoesNotFit

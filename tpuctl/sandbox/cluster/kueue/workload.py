@@ -2,7 +2,7 @@
 
 from os.path import commonprefix
 
-from tpuctl.documents import dig
+from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster.objects import Obj, age, condition, ensure, holds, set_condition
 from tpuctl.sandbox.cluster.store import Store
 
