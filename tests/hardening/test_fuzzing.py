@@ -11,7 +11,6 @@ import random
 import msgspec
 import pytest
 import yaml
-from kubernetes.utils import parse_quantity
 
 from tests.classes import manifests as class_samples
 from tests.submit import samples
@@ -149,10 +148,6 @@ def _duration(text):
     assert 0 <= parse_duration(format_duration(seconds)) <= seconds
 
 
-def _quantity(text):
-    assert quantity(text) == parse_quantity(text)
-
-
 def _rule(text):
     _lint(to_yaml(build_class("batch", Options(rules=(text,)))))
 
@@ -173,7 +168,7 @@ OPTIONS = {
         "tpu=tpu7x,topology=4x4x4,flex-start,recycle=1h,max-run=2d",
         "type=n4-standard-4,reservation=r,block=b,sub-block=s",
     ),
-    "quantity": (_quantity, "500m", "8Gi", "1.5G", "4", "2k", "3Ti"),
+    "quantity": (quantity, "500m", "8Gi", "1.5G", "4", "2k", "3Ti"),
     "mount": (request.parse_mount, "gs://bucket/folder:/data:ro", "pvc:claim:/scratch"),
     "label": (lambda text: request.parse_labels([text]), "example.com/team=vision"),
     "exit codes": (lambda text: request.parse_exit_codes([text]), "1,42,128-255"),

@@ -1,22 +1,16 @@
 """What all Kubernetes objects share. Subclass `Record` or `Object` with only the fields you need."""
 
-import re
+from collections.abc import Callable
 from datetime import datetime
 from decimal import Decimal
+from functools import cache
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from pathlib import Path
+from typing import cast
 
 import msgspec
 
 from tpuctl.errors import UsageError
-
-_SCALES: dict[str, Decimal | int] = {
-    "m": Decimal("0.001"),
-    "": 1,
-    "k": 10**3,
-    "M": 10**6,
-    "G": 10**9,
-    "T": 10**12,
-}
-_SCALES |= {"Ki": 2**10, "Mi": 2**20, "Gi": 2**30, "Ti": 2**40}
 
 
 class Record(msgspec.Struct, rename="camel", frozen=True, gc=False):
@@ -76,15 +70,21 @@ class Object(Record, frozen=True):
         return self.metadata.namespace
 
 
+@cache
+def _quantity_parser() -> Callable[[str | float], Decimal]:
+    """The library's module by itself: its package would import every client, which outlasts most commands."""
+    package = find_spec("kubernetes")
+    assert package and package.origin
+    spec = spec_from_file_location("quantity", Path(package.origin).parent / "utils" / "quantity.py")
+    assert spec and spec.loader
+    spec.loader.exec_module(module := module_from_spec(spec))
+    return cast(Callable[[str | float], Decimal], module.parse_quantity)
+
+
 def quantity(value: str | float) -> Decimal:
     """The number in `500m` or `8Gi`."""
-    # The usual forms are spared the library, whose import takes longer than most whole commands.
-    if usual := re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]{1,3})?)([mk]?|[KMGT]i|[MGT])", str(value)):
-        return Decimal(usual[1]) * _SCALES[usual[2]]
-    from kubernetes.utils import parse_quantity
-
     try:
-        number = Decimal(parse_quantity(value))
+        number = _quantity_parser()(value)
         if not abs(number) < 10**40:  # also NaN, infinity, and an exponent that would take minutes to expand
             raise ValueError(value)
     except (ValueError, ArithmeticError, TypeError) as error:
