@@ -7,6 +7,7 @@ import msgspec
 
 from tpuctl.cluster.namespaces import read_namespace
 from tpuctl.cluster.pods import UNFINISHED
+from tpuctl.cluster.submissions import create_once
 from tpuctl.concurrency import start
 from tpuctl.errors import AlreadyExists, Forbidden, TpuctlError
 from tpuctl.gpu import names
@@ -19,7 +20,7 @@ from tpuctl.gpu.records import Node, Pod
 from tpuctl.gpu.workload import GpuRequest, build_workload
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
-from tpuctl.manifests import Manifest, dig
+from tpuctl.manifests import Manifest
 from tpuctl.reports import counted
 from tpuctl.session import Session
 from tpuctl.tpu import labels
@@ -147,13 +148,10 @@ def _obstacle(kube: Kube, request: GpuRequest, hosts: dict[str, Node], agents: A
 
 
 def _create(kube: Kube, manifest: Manifest) -> None:
-    metadata, mark = manifest["metadata"], os.urandom(8).hex()
-    metadata["annotations"] = {labels.SUBMISSION: mark}
+    metadata = manifest["metadata"]
+    metadata["annotations"] = {labels.SUBMISSION: os.urandom(8).hex()}
     try:
-        kube.create(manifest)
+        create_once(kube, manifest)
     except AlreadyExists:
-        # A request is sent again when its reply is lost, so the object may be this very one.
-        stored = kube.find(kube.resource_of(manifest), metadata["name"], metadata["namespace"], into=Manifest)
-        if dig(stored, "metadata", "annotations", labels.SUBMISSION) != mark:
-            message = f"{manifest['kind']} {metadata['name']} already exists, and was left as it is."
-            raise AlreadyExists(message, fix="Choose another name, or delete it with kubectl.") from None
+        message = f"{manifest['kind']} {metadata['name']} already exists, and was left as it is."
+        raise AlreadyExists(message, fix="Choose another name, or delete it with kubectl.") from None

@@ -4,11 +4,12 @@ from base64 import b64encode
 from contextlib import suppress
 from typing import Any
 
+from tpuctl.cluster.submissions import create_once, read_stored
 from tpuctl.concurrency import map_concurrently
 from tpuctl.errors import AlreadyExists, Forbidden, TpuctlError, Unreachable
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
-from tpuctl.manifests import Manifest, dig
+from tpuctl.manifests import Manifest
 from tpuctl.tpu import labels
 from tpuctl.tpu.workloads import JOB_KINDS
 
@@ -22,7 +23,7 @@ def create_all(
     made: list[Manifest] = []
     try:
         for manifest in (*companions, *jobs):
-            made.append(_create_once(kube, manifest))
+            made.append(_create(kube, manifest))
             if manifest["kind"] in JOB_KINDS:
                 _adopt_scripts(kube, made[-1], made)
     except Unreachable as error:
@@ -50,7 +51,9 @@ def _rehearse(kube: Kube, companions: list[Manifest], jobs: list[Manifest]) -> l
         try:
             kube.create(manifest, dry_run=True)
         except AlreadyExists:
-            if manifest["kind"] in JOB_KINDS or not _contains(_stored(kube, manifest), _essence(manifest)):
+            if manifest["kind"] in JOB_KINDS or not _contains(
+                read_stored(kube, manifest), _essence(manifest)
+            ):
                 raise _name_taken(manifest) from None
             return False
         return True
@@ -59,24 +62,11 @@ def _rehearse(kube: Kube, companions: list[Manifest], jobs: list[Manifest]) -> l
     return [item for item, new in zip(companions, verdicts, strict=True) if new]
 
 
-def _create_once(kube: Kube, manifest: Manifest) -> Manifest:
+def _create(kube: Kube, manifest: Manifest) -> Manifest:
     try:
-        return kube.create(manifest)
+        return create_once(kube, manifest)
     except AlreadyExists:
-        # A request is sent again when its reply is lost, so the object may be this very submission's.
-        mark = ("metadata", "annotations", labels.SUBMISSION)
-        stored = _stored(kube, manifest)
-        if dig(stored, *mark) != dig(manifest, *mark):
-            raise _name_taken(manifest) from None
-        return stored
-
-
-def _stored(kube: Kube, manifest: Manifest) -> Manifest:
-    metadata = manifest["metadata"]
-    with suppress(Forbidden):
-        resource = kube.resource_of(manifest)
-        return kube.find(resource, metadata["name"], metadata.get("namespace"), into=Manifest) or {}
-    return {}
+        raise _name_taken(manifest) from None
 
 
 def _name_taken(manifest: Manifest) -> AlreadyExists:
