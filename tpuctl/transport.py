@@ -26,6 +26,7 @@ BROKEN_STREAM = (exceptions.HTTPError, OSError)
 """What reading a streamed reply raises when its connection drops."""
 
 _TRANSIENT_STATUSES = frozenset({429, 500, 502, 503, 504})
+_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _READ_SECONDS = 20.0
 # With the wait for its first byte, a reply gets the minute that an API server allows itself.
 _TRANSFER_SECONDS = 40.0
@@ -177,15 +178,13 @@ def _is_transient(error: BaseException) -> bool:
 
 
 def _proxy_from_environment(url: str) -> str | None:
-    if not any(name.lower().endswith("_proxy") for name in os.environ):
+    parts = urllib3.util.parse_url(url)
+    # Like kubectl, never send loopback traffic to a proxy.
+    if parts.host in _LOOPBACK or not any(name.lower().endswith("_proxy") for name in os.environ):
         return None
     from urllib.request import getproxies, proxy_bypass
 
-    parts = urllib3.util.parse_url(url)
-    # Like kubectl, never send loopback traffic to a proxy.
-    if parts.host in ("localhost", "127.0.0.1", "[::1]") or proxy_bypass(parts.netloc or ""):
-        return None
-    return getproxies().get(parts.scheme or "https")
+    return None if proxy_bypass(parts.netloc or "") else getproxies().get(parts.scheme or "https")
 
 
 def _proxy_pool(proxy: str, options: dict[str, Any]) -> urllib3.PoolManager:

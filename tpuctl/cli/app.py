@@ -11,6 +11,8 @@ _CLOSED_PIPE = 141  # what a shell reports for a process ended by SIGPIPE
 
 
 def main() -> int:
+    # Importing makes many objects and no garbage, and collecting among them took a tenth of a command.
+    gc.set_threshold(100_000)
     # Spares the last garbage collections, which would only delay the exit.
     atexit.register(gc.freeze)
     # Ctrl-C can land inside the start of a thread, which then complains of a lock that no longer matters.
