@@ -5,10 +5,12 @@ import re
 
 import yaml
 
+from tests.harness import recordings
 from tpuctl.documents import parse_documents
 from tpuctl.jobs.linting.lint import lint_document
 from tpuctl.yaml_writing import to_yaml
 
+QUEUES = list(yaml.safe_load_all((recordings.DIRECTORY / "seven-level-queues.yaml").read_text()))
 QUEUE = "kueue.x-k8s.io/queue-name"
 TOPOLOGY = "cloud.google.com/gke-tpu-slice-topology"
 ACCELERATOR = "cloud.google.com/gke-tpu-accelerator"

@@ -4,18 +4,15 @@ import json
 from shlex import split
 
 import pytest
-import yaml
 
 from tests.harness import recordings
 from tests.harness.servers import LOSE_REPLY
 from tests.slices.builders import ago, condition, cube, name_of, relabel, running, slice_on, workload_on
-from tests.submit.samples import CONTAINER, POD, QUEUE, SLICE, at, changed, job, jobset
+from tests.submit.samples import CONTAINER, POD, QUEUE, QUEUES, SLICE, at, changed, job, jobset
 from tpuctl.kube import resources
 from tpuctl.tpu import labels
 from tpuctl.tpu.scheduling import NodeRules
 from tpuctl.yaml_writing import to_yaml
-
-QUEUES = list(yaml.safe_load_all((recordings.DIRECTORY / "seven-level-queues.yaml").read_text()))
 
 
 @pytest.fixture

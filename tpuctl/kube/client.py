@@ -235,18 +235,26 @@ class Kube:
         metadata_only: bool = False,
     ) -> tuple[list[T], str]:
         """A whole list, and the resourceVersion from which to watch it."""
-        page_type: type[_Page[T]] = _Page[into]  # type: ignore[valid-type]
         query: dict[str, str | int] = {"labelSelector": labels, "fieldSelector": fields, "limit": _PAGE_SIZE}
         accept = _METADATA_ONLY if metadata_only else _JSON
         items: list[T] = []
         while True:
-            page = self.call(
-                "GET", resource.path(None, namespace), query=query, accept=accept, into=page_type
-            )
+            page = self._page(resource.path(None, namespace), query, into, accept)
             items += page.items or ()
             if not page.metadata.next_page:
                 return items, page.metadata.resource_version
             query["continue"] = page.metadata.next_page
+
+    def first_page(
+        self, resource: Resource, *, into: type[T], labels: str, size: int
+    ) -> tuple[list[T], bool]:
+        """The start of a list, and whether more may follow."""
+        page = self._page(resource.path(), {"labelSelector": labels, "limit": min(size, _PAGE_SIZE)}, into)
+        return page.items or [], bool(page.metadata.next_page)
+
+    def _page(self, path: str, query: Query, into: type[T], accept: str = _JSON) -> _Page[T]:
+        page_type: type[_Page[T]] = _Page[into]  # type: ignore[valid-type]
+        return self.call("GET", path, query=query, accept=accept, into=page_type)
 
     def list_if_allowed(
         self, resource: Resource, namespace: str | None = None, *, into: type[T], **selection: Any

@@ -1,79 +1,22 @@
-"""What `submit` learns before it creates anything. A read that is forbidden skips its check."""
+"""What `submit` refuses or warns of before it creates anything."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from datetime import timedelta
 
-from tpuctl.clock import now
-from tpuctl.cluster.namespaces import Namespace, read_namespace
-from tpuctl.cluster.nodes import TPU_NODES, Node, fleet_of
-from tpuctl.cluster.occupancy import Occupancy, visible_workloads
-from tpuctl.cluster.queues import Queues, read_queues
 from tpuctl.cluster.slices import Slice
-from tpuctl.concurrency import start
 from tpuctl.errors import TpuctlError, UsageError
 from tpuctl.jobs.diagnosis.admission import blockers, requests_of
 from tpuctl.jobs.diagnosis.reasons import Reason
 from tpuctl.jobs.diagnosis.shortage import quota_in_use, shortage
+from tpuctl.jobs.submission.facts import Facts
 from tpuctl.jobs.submission.request import DEFAULT_QUEUE
-from tpuctl.kube import resources
-from tpuctl.kube.client import Kube
 from tpuctl.manifests import Manifest, dig
 from tpuctl.reports import Finding, listed
 from tpuctl.tpu import labels
-from tpuctl.tpu.fit import place
+from tpuctl.tpu.fit import place, survey
 from tpuctl.tpu.fleet import Fleet
 from tpuctl.tpu.scheduling import REQUIRED_TERMS
-from tpuctl.tpu.topology import CUBE, HOSTS_PER_CUBE
+from tpuctl.tpu.topology import CUBE
 from tpuctl.tpu.workloads import pinned_slices, pod_groups, priority_of, slice_groups
-
-_FILLING_FOR = timedelta(minutes=30)
-
-
-@dataclass(frozen=True)
-class Facts:
-    """None stands for what the caller may not read."""
-
-    namespace: str
-    namespace_object: Namespace | None
-    queues: Queues
-    slices: list[Slice] | None
-    occupancy: Occupancy | None
-    filling: bool
-    """Nodes are still arriving, so the size of a block is not known yet."""
-
-    @property
-    def unknown(self) -> list[str]:
-        reads = {
-            "LocalQueues": self.queues.local_queues,
-            "ClusterQueues": self.queues.cluster_queues,
-            "ResourceFlavors": self.queues.flavors,
-            "priority classes": self.queues.priority_classes,
-            "the namespace": self.namespace_object,
-            "nodes": self.occupancy,
-            "Slices": self.slices,
-        }
-        return [name for name, value in reads.items() if value is None]
-
-
-def read_facts(kube: Kube, namespace: str) -> Facts:
-    queues = start(read_queues, kube, namespace)
-    own = start(read_namespace, kube, namespace)
-    slices = start(kube.list_if_allowed, resources.SLICE, into=Slice)
-    workloads = start(visible_workloads, kube, namespace)
-    nodes = kube.list_if_allowed(resources.NODE, into=Node, labels=TPU_NODES)
-    fleet, (visible, complete) = fleet_of(nodes or ()), workloads.result()
-    occupancy = None if nodes is None else Occupancy(fleet, visible, slices.result() or (), complete=complete)
-    filling = _filling(fleet, nodes or [])
-    return Facts(namespace, own.result(), queues.result(), slices.result(), occupancy, filling)
-
-
-def _filling(fleet: Fleet, nodes: list[Node]) -> bool:
-    cubes = fleet.partitions(CUBE).values()
-    settled = {host.name for cube in cubes if len(cube.hosts) >= HOSTS_PER_CUBE for host in cube.hosts}
-    since = now() - _FILLING_FOR
-    unsettled = (node.metadata for node in nodes if node.metadata.name not in settled)
-    return any((node.creation_timestamp or since) > since for node in unsettled)
 
 
 def choose_queue(facts: Facts) -> str:
@@ -90,6 +33,31 @@ def choose_queue(facts: Facts) -> str:
         message = f"Namespace {facts.namespace} has several queues: {listed(candidates)}."
         raise UsageError(message, fix="Choose one with --queue, or set `queue` in tpuctl.yaml.")
     return candidates[0]
+
+
+def is_settled(job: Manifest, facts: Facts) -> bool:
+    """Whether the nodes that are still unread could not change what `check` finds.
+
+    Room among some nodes is room in the fleet. That there is none now takes every spare node to show, and
+    that there never will be takes all.
+    """
+    if facts.extent == "whole" or not facts.occupancy:
+        return True
+    fleet = facts.occupancy.fleet
+    if not fleet.block_sizes() or _hand_made(facts):
+        return False
+    causes = {finding.rule for finding in check(job, facts)}
+    if causes & {"never-fits", "taint"}:
+        return False
+    if "no-capacity" not in causes:
+        return True
+    # The warning names the block that is closest to having room, so each must show enough of its busy cubes.
+    return facts.extent == "spare" and all(
+        block.usable >= request.needed_per_block
+        for request in requests_of(job)
+        for block in survey(fleet, request, facts.occupancy.holders)
+        if block.free
+    )
 
 
 def check(job: Manifest, facts: Facts) -> Iterator[Finding]:
@@ -139,7 +107,7 @@ def refusal(name: str, errors: list[Finding]) -> TpuctlError:
 
 def avoid_hand_made_slices(job: Manifest, facts: Facts) -> list[str]:
     """Keep the job's pods off Slices that Kueue cannot see, and return their names."""
-    held = [item for item in facts.slices or () if not item.made_by_kueue]
+    held = _hand_made(facts)
     if not held or not _queue_of(job):
         return []
     names = sorted(item.name for item in held)
@@ -151,6 +119,10 @@ def avoid_hand_made_slices(job: Manifest, facts: Facts) -> list[str]:
                 exclusions += _unlabelled_exclusions(job, held, facts.occupancy.fleet)
             _require(group.spec, exclusions)
     return names
+
+
+def _hand_made(facts: Facts) -> list[Slice]:
+    return [item for item in facts.slices or () if not item.made_by_kueue]
 
 
 def _unlabelled_exclusions(job: Manifest, held: list[Slice], fleet: Fleet) -> list[Manifest]:

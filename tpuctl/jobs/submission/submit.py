@@ -9,6 +9,7 @@ from tpuctl.concurrency import start
 from tpuctl.errors import ApiMissing
 from tpuctl.jobs.submission import preflight
 from tpuctl.jobs.submission.create import create_all
+from tpuctl.jobs.submission.facts import read_facts, read_more_nodes
 from tpuctl.jobs.submission.references import check_references
 from tpuctl.kube import resources
 from tpuctl.manifests import Manifest, dig
@@ -65,16 +66,19 @@ def submit(session: Session, submission: Submission) -> list[Outcome]:
         start(check_references, kube, job, companions, "warning" if submission.from_file else "error")
         for job in jobs
     ]
-    facts = {namespace: preflight.read_facts(kube, namespace) for namespace in namespaces}
+    facts = {namespace: read_facts(kube, namespace, jobs) for namespace in namespaces}
     # Queues that arrive with the job cannot be judged before they exist.
     lenient = submission.skip_checks or any(
         item["apiVersion"].startswith(labels.KUEUE) for item in companions
     )
     warnings = []
     for job, missing in zip(jobs, references, strict=True):
-        known = facts[job["metadata"]["namespace"]]
+        namespace = job["metadata"]["namespace"]
+        known = facts[namespace]
         if any(job is other for other in submission.queueless):
             job["metadata"]["labels"][labels.QUEUE_NAME] = preflight.choose_queue(known)
+        while not preflight.is_settled(job, known):
+            known = facts[namespace] = read_more_nodes(kube, known)
         warnings.append(_judge(job, [*preflight.check(job, known), *missing.result()], lenient, reporter))
         if avoided := preflight.avoid_hand_made_slices(job, known):
             reporter.info(f"Keeping clear of the hand-made Slices {listed(avoided)}.")
