@@ -29,16 +29,18 @@ class Contest(NamedTuple):
     tidy: str = "true"
 
 
-_CONTESTS = (
+_SUBMIT = Contest(
+    "submit, busy fleet",
+    "tpuctl submit ours --topology 4x4x4",
+    peers.XPK_CREATE,
+    5,
+    "tpuctl jobs delete ours peer --yes --wait",
+)
+_IDLE_CONTESTS = (_SUBMIT._replace(name="submit, idle fleet"),)
+_BUSY_CONTESTS = (
+    _SUBMIT,
     Contest("capacity", "tpuctl capacity", peers.NODES_BY_CUBE, 4),
     Contest("jobs list", "tpuctl jobs list", peers.XPK_LIST, 3),
-    Contest(
-        "submit",
-        "tpuctl submit ours --topology 4x4x4",
-        peers.XPK_CREATE,
-        5,
-        "tpuctl jobs delete ours peer --yes --wait",
-    ),
     Contest("slices list", "tpuctl slices list", peers.SLICES_WITH_JOBS, 1),
     Contest("reservations sub-blocks", "tpuctl reservations sub-blocks", peers.SUB_BLOCKS, 3),
     Contest("--help", "tpuctl --help", peers.XPK_HELP, 4),
@@ -104,15 +106,15 @@ def run(lab, options):
             once.setdefault("setup, first run", []).append(seconds(f"tpuctl {_SETUP}", env))
             env["GPU_POD"] = _start_gpu_pod(sandbox)
             seconds("tpuctl submit peer --topology 4x4x4 --dry-run > peer.yaml", env)
+            contests += _hold_each(_IDLE_CONTESTS, sandbox, env, size, options.runs)
             _time_each(_WHILE_IDLE, sandbox, env, by_command)
             _start_jobs(sandbox, cubes, jobs)
             _time_each(_WHILE_BUSY, sandbox, env, by_command)
-            for round_trip in _ROUND_TRIPS:
-                with _placing(sandbox, env, round_trip) as place:
-                    contests += [_hold(each, size, round_trip, place, options.runs) for each in _CONTESTS]
+            contests += _hold_each(_BUSY_CONTESTS, sandbox, env, size, options.runs)
             once.setdefault("cleanup", []).append(seconds("tpuctl cleanup --yes", env))
     headers = ("Command", "Cluster", "Added ms", "tpuctl, s", "Peer, s", "Ratio", "Floor")
-    contests.sort(key=lambda row: [each.name for each in _CONTESTS].index(row[0]))
+    order = [each.name for each in (*_IDLE_CONTESTS, *_BUSY_CONTESTS)]
+    contests.sort(key=lambda row: order.index(row[0]))
     print_table("Beside the peers", headers, contests)
     columns = [f"{size}, +{trip * 1000:.0f} ms" for size in options.sizes for trip in _ROUND_TRIPS]
     rows = [(f"`{re.split(' --project| [|]', line)[0]}`", *times) for line, times in by_command.items()]
@@ -147,10 +149,14 @@ def _time_each(lines, sandbox, env, by_command):
                 by_command.setdefault(line, []).append(seconds(*place(f"tpuctl {line}")))
 
 
-def _hold(contest, size, round_trip, place, runs):
-    lines = [place(line, contest.ours) for line in (contest.ours, contest.peer, contest.tidy)]
-    ours, peer, _ = medians(lines, runs)
-    return contest.name, size, round(round_trip * 1000), ours, peer, round(peer / ours, 1), contest.floor
+def _hold_each(contests, sandbox, env, size, runs):
+    for round_trip in _ROUND_TRIPS:
+        with _placing(sandbox, env, round_trip) as place:
+            for contest in contests:
+                lines = [place(line, contest.ours) for line in (contest.ours, contest.peer, contest.tidy)]
+                ours, peer, _ = medians(lines, runs)
+                ratio = round(peer / ours, 1)
+                yield contest.name, size, round(round_trip * 1000), ours, peer, ratio, contest.floor
 
 
 def _start_jobs(sandbox, cubes, jobs):
