@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import Annotated, Any, get_args
 
 import typer
 
@@ -13,7 +13,7 @@ from tpuctl.errors import Interrupted, TpuctlError
 from tpuctl.session import Session
 from tpuctl.settings import KEYS, load_settings
 
-__all__ = ["Invocation", "Uses", "command", "group"]
+__all__ = ["BuiltBy", "Invocation", "Uses", "command", "group", "option"]
 
 
 @dataclass
@@ -35,6 +35,17 @@ class Invocation:
 Handler = Callable[..., int | None]
 
 
+@dataclass(frozen=True)
+class BuiltBy:
+    """Options that commands share. A parameter `Annotated[T, BuiltBy(build)]` stands for those of `build`."""
+
+    build: Callable[..., object]
+
+
+def option(flags: str, metavar: str | None, text: str, **options: Any) -> Any:
+    return typer.Option(*flags.split(), metavar=metavar, help=text, **options)
+
+
 def group(summary: str = "") -> typer.Typer:
     """The `app` of a command module. One with a single command becomes that command."""
     return typer.Typer(
@@ -51,8 +62,9 @@ def command(
     """
 
     def register(handler: Handler) -> Handler:
-        own = list(inspect.signature(handler, eval_str=True).parameters.values())[1:]
-        own_names = [parameter.name for parameter in own]
+        declared = _parameters(handler)[1:]
+        own = [each for parameter in declared for each in _options_of(parameter)]
+        own_names = {parameter.name for parameter in own}
         common = [
             inspect.Parameter(
                 key,
@@ -65,7 +77,7 @@ def command(
         ]
 
         def entry(**values: Any) -> None:
-            raise typer.Exit(_run(handler, values, {key: values[key] for key in own_names}))
+            raise typer.Exit(_run(handler, declared, values))
 
         entry.__signature__ = inspect.Signature([*own, *common])  # type: ignore[attr-defined]
         entry.__annotations__ = {parameter.name: parameter.annotation for parameter in (*own, *common)}
@@ -76,14 +88,33 @@ def command(
     return register
 
 
-def _run(handler: Handler, values: dict[str, Any], arguments: dict[str, Any]) -> int:
+def _parameters(function: Callable[..., object]) -> list[inspect.Parameter]:
+    declared = inspect.signature(function, eval_str=True).parameters.values()
+    return [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in declared]
+
+
+def _builder(parameter: inspect.Parameter) -> Callable[..., object] | None:
+    return next((mark.build for mark in get_args(parameter.annotation) if isinstance(mark, BuiltBy)), None)
+
+
+def _options_of(parameter: inspect.Parameter) -> list[inspect.Parameter]:
+    return _parameters(build) if (build := _builder(parameter)) else [parameter]
+
+
+def _argument(parameter: inspect.Parameter, values: dict[str, Any]) -> object:
+    if build := _builder(parameter):
+        return build(**{each.name: values[each.name] for each in _parameters(build)})
+    return values[parameter.name]
+
+
+def _run(handler: Handler, declared: list[inspect.Parameter], values: dict[str, Any]) -> int:
     out = Terminal(verbose=values["verbose"], consented=values["yes"])
     run = None
     try:
         settings = load_settings({key: str(values[key]) for key in KEYS if values.get(key) is not None})
         out.output = settings.output
         run = Invocation(Session(settings, out), out, values["all_namespaces"])
-        return handler(run, **arguments) or 0
+        return handler(run, **{parameter.name: _argument(parameter, values) for parameter in declared}) or 0
     except KeyboardInterrupt:
         return _fail(out, Interrupted("Interrupted.", fix=run.on_interrupt if run else ""))
     except TpuctlError as error:

@@ -3,9 +3,13 @@
 from enum import StrEnum
 from typing import Annotated
 
-import typer
-
-from tpuctl.provision.hardware.pool_request import MAX_OPERATIONS
+from tpuctl.cli.command import BuiltBy, option
+from tpuctl.provision.hardware.pool_request import (
+    MAX_OPERATIONS,
+    PoolRequest,
+    parse_cloud_labels,
+    parse_node_labels,
+)
 
 
 class By(StrEnum):
@@ -13,61 +17,78 @@ class By(StrEnum):
     block = "block"
 
 
+Text = str | None
+Texts = list[str] | None
+
 # A handler need not read these three: under these names they reach the session's settings.
 Reservation = Annotated[
-    str | None,
-    typer.Option("--reservation", metavar="NAME", help="Reservation to use. Default: the only TPU7x one."),
+    Text, option("--reservation", "NAME", "Reservation to use. Default: the only TPU7x one.")
 ]
 ReservationProject = Annotated[
-    str | None,
-    typer.Option("--reservation-project", metavar="PROJECT", help="Project that owns a shared reservation."),
+    Text, option("--reservation-project", "PROJECT", "Project that owns a shared reservation.")
 ]
-Zone = Annotated[str | None, typer.Option("--zone", metavar="ZONE", help="Zone of the reservation.")]
+Zone = Annotated[Text, option("--zone", "ZONE", "Zone of the reservation.")]
 
-Blocks = Annotated[
-    list[str] | None, typer.Option("--block", metavar="BLOCK", help="Only this block, by name or number.")
-]
-SubBlocks = Annotated[
-    list[str] | None,
-    typer.Option("--sub-block", metavar="SUB_BLOCK", help="Only this sub-block, by name or number."),
-]
-Count = Annotated[
-    int | None,
-    typer.Option("--count", metavar="N", min=1, help="Pools to have in all, healthy sub-blocks first."),
-]
-HealthyOnly = Annotated[bool, typer.Option("--healthy-only", help="Skip degraded sub-blocks.")]
-Aim = Annotated[By, typer.Option("--by", help="Aim each pool at a sub-block, or let GKE pick in the block.")]
-Policy = Annotated[
-    str | None, typer.Option("--policy", metavar="NAME", help="Workload policy to use, or to create.")
-]
-ServiceAccount = Annotated[
-    str | None, typer.Option("--service-account", metavar="EMAIL", help="Service account of the nodes.")
-]
-DiskType = Annotated[str | None, typer.Option("--disk-type", metavar="TYPE", help="Type of each boot disk.")]
-DiskSize = Annotated[
-    int | None,
-    typer.Option("--disk-size", metavar="GB", min=10, max=65536, help="Size of each boot disk, in GB."),
-]
-MaxPods = Annotated[
-    int | None,
-    typer.Option(
-        "--max-pods-per-node", metavar="N", min=8, max=512, help="Fewer pods take fewer pod addresses."
-    ),
-]
-NodeLabels = Annotated[
-    list[str] | None, typer.Option("--node-label", metavar="KEY=VALUE", help="Kubernetes label of each node.")
-]
-CloudLabels = Annotated[
-    list[str] | None, typer.Option("--label", metavar="KEY=VALUE", help="Cloud label of each pool.")
-]
-Recreate = Annotated[
-    bool, typer.Option("--recreate", help="Also replace pools that are in error but partly usable.")
-]
+Blocks = Annotated[Texts, option("--block", "BLOCK", "Only this block, by name or number.")]
+SubBlocks = Annotated[Texts, option("--sub-block", "SUB_BLOCK", "Only this sub-block, by name or number.")]
 Parallel = Annotated[
-    int,
-    typer.Option("--parallel", metavar="N", min=1, max=MAX_OPERATIONS, help="Most pool operations at once."),
+    int, option("--parallel", "N", "Most pool operations at once.", min=1, max=MAX_OPERATIONS)
 ]
 IncludeForeign = Annotated[
-    bool, typer.Option("--include-foreign", help="Also touch pools that tpuctl did not make.")
+    bool, option("--include-foreign", None, "Also touch pools that tpuctl did not make.")
 ]
-DryRun = Annotated[bool, typer.Option("--dry-run", help="Show the plan and change nothing.")]
+DryRun = Annotated[bool, option("--dry-run", None, "Show the plan and change nothing.")]
+
+
+def _pool_request(
+    reservation: Reservation = None,
+    reservation_project: ReservationProject = None,
+    zone: Zone = None,
+    blocks: Blocks = None,
+    sub_blocks: SubBlocks = None,
+    count: Annotated[
+        int | None, option("--count", "N", "Pools to have in all, healthy sub-blocks first.", min=1)
+    ] = None,
+    healthy_only: Annotated[bool, option("--healthy-only", None, "Skip degraded sub-blocks.")] = False,
+    by: Annotated[
+        By, option("--by", None, "Aim each pool at a sub-block, or let GKE pick in the block.")
+    ] = By.sub_block,
+    policy: Annotated[Text, option("--policy", "NAME", "Workload policy to use, or to create.")] = None,
+    service_account: Annotated[
+        Text, option("--service-account", "EMAIL", "Service account of the nodes.")
+    ] = None,
+    disk_type: Annotated[Text, option("--disk-type", "TYPE", "Type of each boot disk.")] = None,
+    disk_size: Annotated[
+        int | None, option("--disk-size", "GB", "Size of each boot disk, in GB.", min=10, max=65536)
+    ] = None,
+    max_pods_per_node: Annotated[
+        int | None, option("--max-pods-per-node", "N", "Fewer pods take fewer pod addresses.", min=8, max=512)
+    ] = None,
+    node_labels: Annotated[
+        Texts, option("--node-label", "KEY=VALUE", "Kubernetes label of each node.")
+    ] = None,
+    cloud_labels: Annotated[Texts, option("--label", "KEY=VALUE", "Cloud label of each pool.")] = None,
+    recreate: Annotated[
+        bool, option("--recreate", None, "Also replace pools that are in error but partly usable.")
+    ] = False,
+    parallel: Parallel = MAX_OPERATIONS,
+) -> PoolRequest:
+    return PoolRequest(
+        blocks=tuple(blocks or ()),
+        sub_blocks=tuple(sub_blocks or ()),
+        count=count,
+        healthy_only=healthy_only,
+        by=by.value,
+        policy=policy,
+        service_account=service_account,
+        disk_type=disk_type,
+        disk_size_gb=disk_size,
+        max_pods_per_node=max_pods_per_node,
+        node_labels=parse_node_labels(node_labels or ()),
+        labels=parse_cloud_labels(cloud_labels or ()),
+        recreate=recreate,
+        parallel=parallel,
+    )
+
+
+NewPools = Annotated[PoolRequest, BuiltBy(_pool_request)]

@@ -1,6 +1,7 @@
 """`tpuctl pools`: TPU node pools, one to a sub-block."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Annotated
 
 import typer
@@ -11,12 +12,7 @@ from tpuctl.cli.layout import table
 from tpuctl.cli.views.provisioning import confirm_plan, show_plan, show_result
 from tpuctl.cli.views.reservations import short_name, styled
 from tpuctl.errors import UsageError
-from tpuctl.provision.hardware.pool_request import (
-    MAX_OPERATIONS,
-    PoolRequest,
-    parse_cloud_labels,
-    parse_node_labels,
-)
+from tpuctl.provision.hardware.pool_request import MAX_OPERATIONS
 from tpuctl.reports import Change
 
 app = group()
@@ -61,47 +57,14 @@ def list_(run: Invocation) -> None:
 )
 def create(
     run: Invocation,
-    reservation: options.Reservation = None,
-    reservation_project: options.ReservationProject = None,
-    zone: options.Zone = None,
-    blocks: options.Blocks = None,
-    sub_blocks: options.SubBlocks = None,
-    count: options.Count = None,
-    healthy_only: options.HealthyOnly = False,
-    by: options.Aim = options.By.sub_block,
-    policy: options.Policy = None,
-    service_account: options.ServiceAccount = None,
-    disk_type: options.DiskType = None,
-    disk_size: options.DiskSize = None,
-    max_pods_per_node: options.MaxPods = None,
-    node_labels: options.NodeLabels = None,
-    cloud_labels: options.CloudLabels = None,
-    recreate: options.Recreate = False,
+    request: options.NewPools,
     include_foreign: options.IncludeForeign = False,
-    parallel: options.Parallel = MAX_OPERATIONS,
     dry_run: options.DryRun = False,
 ) -> int:
     """Create a 16-node pool on each free sub-block. A second run changes nothing."""
     from tpuctl.provision.hardware.pools import apply_pools, plan_pools
 
-    request = PoolRequest(
-        blocks=tuple(blocks or ()),
-        sub_blocks=tuple(sub_blocks or ()),
-        count=count,
-        healthy_only=healthy_only,
-        by=by.value,
-        policy=policy,
-        service_account=service_account,
-        disk_type=disk_type,
-        disk_size_gb=disk_size,
-        max_pods_per_node=max_pods_per_node,
-        node_labels=parse_node_labels(node_labels or ()),
-        labels=parse_cloud_labels(cloud_labels or ()),
-        recreate=recreate,
-        include_foreign=include_foreign,
-        parallel=parallel,
-    )
-    plan = plan_pools(run.session, request)
+    plan = plan_pools(run.session, replace(request, include_foreign=include_foreign))
     run.out.info(f"Cluster {run.session.cluster_ref}, reservation {plan.layout.reservation.name}")
     return _carry_out(run, plan.changes, lambda: apply_pools(run.session, plan), dry_run)
 

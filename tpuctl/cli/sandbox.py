@@ -12,7 +12,7 @@ from typing import Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from tpuctl.cli.command import Invocation, Uses, command, group
+from tpuctl.cli.command import BuiltBy, Invocation, Uses, command, group
 from tpuctl.cli.layout import table
 from tpuctl.cli.terminal import Terminal
 from tpuctl.errors import NotFound, UsageError
@@ -61,6 +61,24 @@ RealControllers = Annotated[
 ]
 
 
+def _options(
+    blocks: Blocks = _DEFAULT.blocks,
+    sub_blocks: SubBlocks = _DEFAULT.sub_blocks,
+    pool_seconds: PoolSeconds = _DEFAULT.pool_seconds,
+    slice_seconds: SliceSeconds = _DEFAULT.slice_seconds,
+    gpu_nodes: GpuNodes = _DEFAULT.gpu_nodes,
+    kubeconfig: Kubeconfig = None,
+    context: ContextName = None,
+    real_controllers: RealControllers = False,
+) -> SandboxOptions:
+    return SandboxOptions(
+        blocks, sub_blocks, pool_seconds, slice_seconds, kubeconfig, real_controllers, gpu_nodes, context
+    )
+
+
+Options = Annotated[SandboxOptions, BuiltBy(_options)]
+
+
 @command(
     app,
     "run",
@@ -71,21 +89,11 @@ RealControllers = Annotated[
 def run_command(
     run: Invocation,
     argv: Annotated[list[str], typer.Argument(metavar="COMMAND", help="What to run.")],
-    blocks: Blocks = _DEFAULT.blocks,
-    sub_blocks: SubBlocks = _DEFAULT.sub_blocks,
-    pool_seconds: PoolSeconds = _DEFAULT.pool_seconds,
-    slice_seconds: SliceSeconds = _DEFAULT.slice_seconds,
-    gpu_nodes: GpuNodes = _DEFAULT.gpu_nodes,
-    kubeconfig: Kubeconfig = None,
-    context: ContextName = None,
-    real_controllers: RealControllers = False,
+    options: Options,
 ) -> int:
     """Run one command in a throwaway sandbox, and exit as it does."""
     from tpuctl.sandbox.throwaway import run_in_sandbox
 
-    options = SandboxOptions(
-        blocks, sub_blocks, pool_seconds, slice_seconds, kubeconfig, real_controllers, gpu_nodes, context
-    )
     return run_in_sandbox(options, argv)
 
 
@@ -122,23 +130,10 @@ class _UpCommand(TyperCommand):
 
 
 @command(app, "up", cls=_UpCommand, uses=Uses.NOTHING, example='eval "$(tpuctl sandbox up --sub-blocks 8)"')
-def up(
-    run: Invocation,
-    blocks: Blocks = _DEFAULT.blocks,
-    sub_blocks: SubBlocks = _DEFAULT.sub_blocks,
-    pool_seconds: PoolSeconds = _DEFAULT.pool_seconds,
-    slice_seconds: SliceSeconds = _DEFAULT.slice_seconds,
-    gpu_nodes: GpuNodes = _DEFAULT.gpu_nodes,
-    kubeconfig: Kubeconfig = None,
-    context: ContextName = None,
-    real_controllers: RealControllers = False,
-) -> None:
+def up(run: Invocation, options: Options) -> None:
     """Start a sandbox in the background, and print its environment for `eval`."""
     from tpuctl.sandbox import control
 
-    options = SandboxOptions(
-        blocks, sub_blocks, pool_seconds, slice_seconds, kubeconfig, real_controllers, gpu_nodes, context
-    )
     variables = control.start(options)
     run.out.show({"env": variables, "unset": _foreign(variables)}, lambda: _shell_lines(variables))
     run.out.info("The sandbox is up. Stop it with `tpuctl sandbox down`.")

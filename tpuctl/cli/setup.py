@@ -3,21 +3,14 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
-import typer
-
-from tpuctl.cli import pool_options as options
-from tpuctl.cli.command import Invocation, Uses, command, group
+from tpuctl.cli.command import Invocation, Uses, command, group, option
 from tpuctl.cli.layout import diff_lines, finding_lines
+from tpuctl.cli.pool_options import NewPools
 from tpuctl.cli.views.provisioning import Folds, confirm_plan, show_plan, show_result
 from tpuctl.errors import TpuctlError, UsageError
-from tpuctl.provision.hardware.pool_request import (
-    MAX_OPERATIONS,
-    PoolRequest,
-    parse_cloud_labels,
-    parse_node_labels,
-)
+from tpuctl.provision.hardware.pool_request import PoolRequest
 from tpuctl.reports import counted, has_errors
 
 if TYPE_CHECKING:
@@ -32,93 +25,74 @@ tpuctl setup --yes -n vision --researcher group:vision@example.com"""
 _PICK_UP = "Google's operations go on. Run the same command again to pick up where this stopped."
 
 
-def _option(flag: str, text: str, metavar: str | None = None, **more: Any) -> Any:
-    return typer.Option(flag, help=text, metavar=metavar, show_default=False, **more)
-
-
 Text = str | None
 
 
 @command(app, "setup", example=_EXAMPLE, uses=Uses.CLUSTER | Uses.GOOGLE | Uses.CONSENT | Uses.NAMESPACE)
 def setup(
     run: Invocation,
-    dry_run: Annotated[bool, _option("--dry-run", "Show the plan and a diff; change nothing.")] = False,
+    dry_run: Annotated[bool, option("--dry-run", None, "Show the plan and a diff; change nothing.")] = False,
     export: Annotated[
-        Path | None, _option("--export", "Write manifests and a script; change nothing.", "DIR")
+        Path | None, option("--export", "DIR", "Write manifests and a script; change nothing.")
     ] = None,
     adopt: Annotated[
-        bool, _option("--adopt", "Also edit controllers and queues that others installed.")
+        bool, option("--adopt", None, "Also edit controllers and queues that others installed.")
     ] = False,
-    skip_checks: Annotated[bool, _option("--skip-checks", "Go on although a check finds an error.")] = False,
-    queue: Annotated[Text, _option("--queue", "Name of the LocalQueue. Default: lq.", "NAME")] = None,
+    skip_checks: Annotated[
+        bool, option("--skip-checks", None, "Go on although a check finds an error.")
+    ] = False,
+    queue: Annotated[Text, option("--queue", "NAME", "Name of the LocalQueue. Default: lq.")] = None,
     cluster_queue: Annotated[
-        Text, _option("--cluster-queue", "Name of the ClusterQueue. Default: cq.", "NAME")
+        Text, option("--cluster-queue", "NAME", "Name of the ClusterQueue. Default: cq.")
     ] = None,
     quota: Annotated[
-        Text, _option("--quota", "A number of chips, unlimited (at first) or healthy.", "CHIPS")
+        Text, option("--quota", "CHIPS", "A number of chips, unlimited (at first) or healthy.")
     ] = None,
     spare_cubes: Annotated[
-        int | None, _option("--spare-cubes", "Healthy cubes to keep out of the quota.", "N", min=0)
+        int | None, option("--spare-cubes", "N", "Healthy cubes to keep out of the quota.", min=0)
     ] = None,
     priority_classes: Annotated[
-        bool, _option("--priority-classes", "Add low, normal and high, with preemption.")
+        bool, option("--priority-classes", None, "Add low, normal and high, with preemption.")
     ] = False,
     migrate_queue: Annotated[
-        bool, _option("--migrate-queue", "Move an idle queue to a Topology with sub-slices.")
+        bool, option("--migrate-queue", None, "Move an idle queue to a Topology with sub-slices.")
     ] = False,
     researchers: Annotated[
         list[str] | None,
-        _option("--researcher", "Let user:EMAIL or group:EMAIL run jobs in the namespace.", "WHO"),
+        option("--researcher", "WHO", "Let user:EMAIL or group:EMAIL run jobs in the namespace."),
     ] = None,
     slice_reuse: Annotated[
         bool | None,
-        _option("--slice-reuse/--no-slice-reuse", "Keep a finished job's Slices for the next. On at first."),
+        option(
+            "--slice-reuse/--no-slice-reuse", None, "Keep a finished job's Slices for the next. On at first."
+        ),
     ] = None,
-    kueue_version: Annotated[
-        Text, _option("--kueue-version", "Install or move to this Kueue.", "TAG")
-    ] = None,
-    jobset_version: Annotated[Text, _option("--jobset-version", "The same for JobSet.", "TAG")] = None,
-    lws_version: Annotated[Text, _option("--lws-version", "The same for LWS.", "TAG")] = None,
+    kueue_version: Annotated[Text, option("--kueue-version", "TAG", "Install or move to this Kueue.")] = None,
+    jobset_version: Annotated[Text, option("--jobset-version", "TAG", "The same for JobSet.")] = None,
+    lws_version: Annotated[Text, option("--lws-version", "TAG", "The same for LWS.")] = None,
     kueue_cpu: Annotated[
-        Text, _option("--kueue-cpu", "Kueue's CPUs. Default: by the size of the fleet.", "N")
+        Text, option("--kueue-cpu", "N", "Kueue's CPUs. Default: by the size of the fleet.")
     ] = None,
-    kueue_memory: Annotated[Text, _option("--kueue-memory", "Kueue's memory, such as 16Gi.", "SIZE")] = None,
+    kueue_memory: Annotated[Text, option("--kueue-memory", "SIZE", "Kueue's memory, such as 16Gi.")] = None,
     slice_controller_cpu: Annotated[
-        Text, _option("--slice-controller-cpu", "The Kueue slice controller's CPUs.", "N")
+        Text, option("--slice-controller-cpu", "N", "The Kueue slice controller's CPUs.")
     ] = None,
     slice_controller_memory: Annotated[
-        Text, _option("--slice-controller-memory", "Its memory.", "SIZE")
+        Text, option("--slice-controller-memory", "SIZE", "Its memory.")
     ] = None,
-    slice_controller_image: Annotated[
-        Text, _option("--slice-controller-image", "Its image.", "IMAGE")
-    ] = None,
+    slice_controller_image: Annotated[Text, option("--slice-controller-image", "IMAGE", "Its image.")] = None,
     mirror: Annotated[
-        Text, _option("--mirror", "Download add-ons from here in place of GitHub.", "URL")
+        Text, option("--mirror", "URL", "Download add-ons from here in place of GitHub.")
     ] = None,
     manifests_dir: Annotated[
-        Text, _option("--manifests-dir", "Read add-ons from files such as kueue-v0.18.6.yaml.", "DIR")
+        Text, option("--manifests-dir", "DIR", "Read add-ons from files such as kueue-v0.18.6.yaml.")
     ] = None,
-    no_pools: Annotated[bool, _option("--no-pools", "Leave reservations and node pools alone.")] = False,
+    no_pools: Annotated[bool, option("--no-pools", None, "Leave reservations and node pools alone.")] = False,
     reset_pool_options: Annotated[
-        bool, _option("--reset-pool-options", "Forget the pool options of earlier runs.")
+        bool, option("--reset-pool-options", None, "Forget the pool options of earlier runs.")
     ] = False,
-    reservation: options.Reservation = None,
-    reservation_project: options.ReservationProject = None,
-    zone: options.Zone = None,
-    blocks: options.Blocks = None,
-    sub_blocks: options.SubBlocks = None,
-    count: options.Count = None,
-    healthy_only: options.HealthyOnly = False,
-    by: options.Aim = options.By.sub_block,
-    policy: options.Policy = None,
-    service_account: options.ServiceAccount = None,
-    disk_type: options.DiskType = None,
-    disk_size: options.DiskSize = None,
-    max_pods_per_node: options.MaxPods = None,
-    node_labels: options.NodeLabels = None,
-    cloud_labels: options.CloudLabels = None,
-    recreate: options.Recreate = False,
-    parallel: options.Parallel = MAX_OPERATIONS,
+    *,
+    pools: NewPools,
 ) -> int:
     """Make a cluster ready for dynamic slicing: node pools, controllers and queues.
 
@@ -147,22 +121,6 @@ def setup(
         reuse=slice_reuse,
         adopt=adopt,
         reset_pool_options=reset_pool_options,
-    )
-    pools = PoolRequest(
-        blocks=tuple(blocks or ()),
-        sub_blocks=tuple(sub_blocks or ()),
-        count=count,
-        healthy_only=healthy_only,
-        by=by.value,
-        policy=policy,
-        service_account=service_account,
-        disk_type=disk_type,
-        disk_size_gb=disk_size,
-        max_pods_per_node=max_pods_per_node,
-        node_labels=parse_node_labels(node_labels or ()),
-        labels=parse_cloud_labels(cloud_labels or ()),
-        recreate=recreate,
-        parallel=parallel,
     )
     if no_pools and pools != PoolRequest():
         raise UsageError(
