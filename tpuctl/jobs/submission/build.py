@@ -1,6 +1,7 @@
 """A request, turned into a JobSet and its script's ConfigMap."""
 
 import re
+from collections.abc import Sequence
 
 import msgspec
 
@@ -116,14 +117,12 @@ def _job_spec(request: JobRequest, template: Manifest) -> Manifest:
 
 
 def _pod_template(request: JobRequest, coordinator: str, script_map: str) -> Manifest:
-    volumes, mounts = _volumes(request, script_map)
+    volumes, mounts = volumes_of(request.mounts, script_map=script_map if request.script else None)
     container = _container(request, coordinator) | {"volumeMounts": mounts}
     selector = {labels.ACCELERATOR: labels.TPU7X}
     if request.healthy_only:
         selector[labels.partition_state(request.topology.partition)] = labels.HEALTHY
-    annotations = {labels.SLICE_TOPOLOGY: str(request.topology)}
-    if any(mount.bucket for mount in request.mounts):
-        annotations |= _FUSE_ANNOTATIONS
+    annotations = {labels.SLICE_TOPOLOGY: str(request.topology)} | mount_annotations(request.mounts)
     spec = _given(
         restartPolicy="Never",
         terminationGracePeriodSeconds=request.grace_seconds,
@@ -148,7 +147,7 @@ def _container_names(request: JobRequest) -> list[str]:
 def _container(request: JobRequest, coordinator: str) -> Manifest:
     command = (*request.script.command, *request.command) if request.script else request.command
     variables = _multislice_variables(request, coordinator) if request.replicas > 1 else {}
-    variables |= {name: _variable(value) for name, value in request.variables.items()}
+    variables |= {name: variable_source(value) for name, value in request.variables.items()}
     limits = {labels.TPU_RESOURCE: CHIPS_PER_HOST // request.containers} | _given(memory=request.memory)
     return _given(
         image=request.image,
@@ -171,7 +170,7 @@ def _multislice_variables(request: JobRequest, coordinator: str) -> dict[str, Ma
     }
 
 
-def _variable(value: str | SecretRef) -> Manifest:
+def variable_source(value: str | SecretRef) -> Manifest:
     if isinstance(value, SecretRef):
         return {"valueFrom": {"secretKeyRef": {"name": value.secret, "key": value.key}}}
     return {"value": literal(value)}
@@ -182,19 +181,24 @@ def literal(text: str) -> str:
     return re.sub(r"\$(?=[$(])", "$$", text)
 
 
-def _volumes(request: JobRequest, script_map: str) -> tuple[list[Manifest], list[Manifest]]:
-    volumes: list[Manifest] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}]
-    mounts: list[Manifest] = [{"name": "shm", "mountPath": "/dev/shm"}]
-    if request.script:
+def mount_annotations(mounts: Sequence[Mount]) -> dict[str, str]:
+    return dict(_FUSE_ANNOTATIONS) if any(mount.bucket for mount in mounts) else {}
+
+
+def volumes_of(
+    wanted: Sequence[Mount], *, script_map: str | None = None, own_shm: bool = True
+) -> tuple[list[Manifest], list[Manifest]]:
+    """A pod's volumes, and their mounts in its container."""
+    volumes: list[Manifest] = [{"name": "shm", "emptyDir": {"medium": "Memory"}}] if own_shm else []
+    mounts: list[Manifest] = [{"name": "shm", "mountPath": "/dev/shm"}] if own_shm else []
+    if script_map:
         volumes.append({"name": "script", "configMap": {"name": script_map, "defaultMode": 0o555}})
         mounts.append({"name": "script", "mountPath": SCRIPT_FOLDER, "readOnly": True})
-    for index, mount in enumerate(request.mounts):
+    for index, mount in enumerate(wanted):
         if any(mount.path == other["mountPath"] for other in mounts):
             raise UsageError(f"Two volumes would be mounted at {mount.path}.", fix="Choose another path.")
         # A pod that lists one claim as two volumes never starts.
-        first = next(
-            at for at, other in enumerate(request.mounts) if at == index or _same_claim(mount, other)
-        )
+        first = next(at for at, other in enumerate(wanted) if at == index or _same_claim(mount, other))
         if first == index:
             volumes.append({"name": f"mount-{index}", **_volume_source(mount)})
         mounts.append(_given(name=f"mount-{first}", mountPath=mount.path, readOnly=mount.read_only or None))

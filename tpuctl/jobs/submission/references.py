@@ -13,7 +13,7 @@ from tpuctl.kube.records import Record
 from tpuctl.kube.resources import Resource
 from tpuctl.manifests import Manifest, dig
 from tpuctl.reports import Finding, Severity
-from tpuctl.tpu.workloads import pod_groups
+from tpuctl.tpu.workloads import pod_templates
 
 # Where a name is written, the kind it names, and the field that holds it.
 _IN_VARIABLE = (("secretKeyRef", resources.SECRET, "name"), ("configMapKeyRef", resources.CONFIG_MAP, "name"))
@@ -67,7 +67,7 @@ def check_references(
 
 
 def _references(job: Manifest) -> Iterator[_Reference]:
-    for group in pod_groups(job):
+    for group in pod_templates(job):
         if (account := group.spec.get("serviceAccountName")) not in (None, "", "default"):
             yield _Reference(resources.SERVICE_ACCOUNT, str(account))
         if priority := group.spec.get("priorityClassName"):
