@@ -53,4 +53,6 @@ def test_only_admins_can_write_the_default_class(apiserver):
     assert (recreated.code, "may change this class" in recreated.err) == (1, True)
 
     assert [change["action"] for change in guard("--remove")["changes"]] == ["deleted"] * 4
+    again = apiserver.run("classes", "guard", "--remove", check=True)
+    assert (again.out, "no guard to remove" in again.err) == ("", True)
     eventually(lambda: bob.request("POST", ALL, compute_class("default")).status == 201)

@@ -1,15 +1,14 @@
 """The cluster's default: GKE's switch and the class named `default`, changed together."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from tpuctl.classes import spec as specs
 from tpuctl.classes.apply import class_step
-from tpuctl.classes.defaults import unhealthy
+from tpuctl.classes.deletion import deletion_step, require_unused
 from tpuctl.classes.drafts import as_ours
-from tpuctl.classes.effects import cluster_default_findings, node_findings
+from tpuctl.classes.effects import cluster_default_findings, node_findings, unhealthy
 from tpuctl.classes.gke import switch_step
-from tpuctl.classes.inventory import delete_class, deletion, read_inventory, require_unused
+from tpuctl.classes.inventory import read_inventory
 from tpuctl.classes.plans import Plan, Step
 from tpuctl.classes.records import read_classes, require_class
 from tpuctl.classes.schema import SCALE_UP_ANYWAY
@@ -69,5 +68,5 @@ def plan_no_cluster_default(session: Session, *, force: bool) -> Plan:
             plan.steps.append(Step(Change(COMPUTE_CLASS.kind, _DEFAULT, "skipped", error.message)))
         else:
             diff = manifest_diff(COMPUTE_CLASS.manifest(_DEFAULT, spec=item.spec), None)
-            plan.steps.append(Step(deletion(item), partial(delete_class, kube, item), tuple(diff)))
+            plan.steps.append(deletion_step(kube, item)._replace(diff=tuple(diff)))
     return plan

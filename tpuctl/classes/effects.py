@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from tpuctl.classes import spec as specs
 from tpuctl.classes import versions
 from tpuctl.classes.consumers import Census, take_census
-from tpuctl.classes.defaults import unseen
 from tpuctl.classes.inventory import read_nodes
+from tpuctl.classes.records import ComputeClass
 from tpuctl.classes.schema import SCALE_UP_ANYWAY
 from tpuctl.cloud.clusters import GkeCluster
 from tpuctl.kube.client import Kube
@@ -16,6 +16,18 @@ from tpuctl.tpu import labels
 
 # Slicing pools have a fixed size, and the autoscaler leaves such pools alone.
 _NOT_SLICING = f"{labels.TOPOLOGY_MODE}!={labels.PROVISION_ONLY}"
+
+
+def unhealthy(item: ComputeClass) -> Iterator[Finding]:
+    if item.health == "unhealthy":
+        message = f"GKE reports class {item.name} as unhealthy, so pods that get it may stay Pending."
+        yield Finding("error", "default-unhealthy", message, f"See `tpuctl classes describe {item.name}`.")
+
+
+def unseen(census: Census) -> Iterator[Finding]:
+    if census.unknown:
+        message = f"Not allowed to list {listed(census.unknown, 10)}, so the effect on them is unknown."
+        yield Finding("unknown", "default-unchecked", message, "Ask for the right to list them.")
 
 
 def node_findings(kube: Kube, name: str, spec: Manifest) -> Iterator[Finding]:

@@ -99,6 +99,8 @@ def plan_guard_removal(kube: Kube) -> Plan:
         if live := _find_ours(kube, resource):
             delete = partial(kube.delete, resource, NAME, uid=live["metadata"]["uid"])
             plan.steps.append(Step(Change(resource.kind, NAME, "deleted"), delete))
+    if not plan.steps:
+        plan.findings.append(Finding("info", "guard-absent", "The cluster has no guard to remove.", ""))
     return plan
 
 

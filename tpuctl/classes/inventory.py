@@ -1,4 +1,4 @@
-"""Listing, describing and deleting classes, with the nodes and workloads that depend on each."""
+"""Listing and describing classes, with the nodes and workloads that depend on each."""
 
 from collections import Counter
 from dataclasses import dataclass
@@ -7,16 +7,13 @@ import msgspec
 
 from tpuctl.classes import spec as specs
 from tpuctl.classes.consumers import Census, take_census
-from tpuctl.classes.gke import optional_cluster
 from tpuctl.classes.records import ComputeClass, Health, read_classes, require_class
 from tpuctl.cluster.namespaces import Namespace
 from tpuctl.concurrency import start
-from tpuctl.errors import Forbidden, TpuctlError
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.kube.records import Object
-from tpuctl.reports import Change, Finding, counted, listed
-from tpuctl.session import Session
+from tpuctl.reports import Finding
 from tpuctl.tpu import labels
 
 _OUTSIDE_RULES = {
@@ -163,46 +160,3 @@ def list_classes(kube: Kube) -> list[ClassView]:
 def describe_class(kube: Kube, name: str) -> ClassView:
     inventory = read_inventory(kube)
     return inventory.view(require_class(inventory.classes, name, kube))
-
-
-def plan_deletion(session: Session, names: list[str], *, force: bool) -> list[ComputeClass]:
-    """The classes, if every one of them is safe to delete."""
-    inventory = read_inventory(session.kube)
-    doomed = [require_class(inventory.classes, name, session.kube) for name in dict.fromkeys(names)]
-    for item in doomed:
-        require_unused(inventory, item, force=force)
-        if item.name == specs.CLUSTER_DEFAULT:
-            cluster = optional_cluster(session)
-            if not cluster or cluster.default_compute_class_enabled:
-                state = "is" if cluster else "may be"
-                fix = "Run `tpuctl classes default --cluster-wide --unset`, with Google credentials."
-                raise TpuctlError(f"ComputeClass {item.name} {state} the cluster's default.", fix=fix)
-    return doomed
-
-
-def require_unused(inventory: Inventory, item: ComputeClass, *, force: bool) -> None:
-    view, subject = inventory.view(item), f"ComputeClass {item.name}"
-    if item.built_in:
-        raise TpuctlError(f"{subject} is built into GKE.", fix="Leave it: an unused class costs nothing.")
-    if view.namespaces is None or view.workloads is None or view.nodes is None:
-        fix = "Deleting needs the right to list nodes, namespaces, pods and workloads in all namespaces."
-        raise Forbidden(f"Cannot tell whether {subject} is in use.", fix=fix)
-    users = [f"namespace {name}" for name in view.namespaces]
-    users += [f"{user.kind} {user.namespace}/{user.name}" for user in view.workloads]
-    if users:
-        fix = "Move the workloads to another class; `tpuctl classes default --unset -n NS` frees a namespace."
-        raise TpuctlError(f"{subject} is in use by {listed(users)}.", fix=fix)
-    if view.nodes and not force:
-        fix = "Wait until the autoscaler has removed them, or pass --force."
-        raise TpuctlError(f"{subject} still has {counted(view.nodes, 'node')}.", fix=fix)
-    if not item.managed and not force:
-        raise TpuctlError(f"{subject} was not made by tpuctl.", fix="Pass --force to delete it anyway.")
-
-
-def deletion(item: ComputeClass) -> Change:
-    return Change(resources.COMPUTE_CLASS.kind, item.name, "deleted")
-
-
-def delete_class(kube: Kube, item: ComputeClass) -> Change:
-    kube.delete(resources.COMPUTE_CLASS, item.name, uid=item.metadata.uid)
-    return deletion(item)

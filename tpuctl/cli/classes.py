@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 from enum import StrEnum
-from functools import partial
 from typing import Annotated
 
 from typer import Argument, Option
 
-from tpuctl.classes.plans import Outcome, Plan, Step
+from tpuctl.classes.plans import Outcome, Plan
 from tpuctl.cli.command import Invocation, Uses, command, group
 from tpuctl.cli.layout import change_table, finding_lines
 from tpuctl.cli.views import classes as views
@@ -46,7 +45,7 @@ def list_(run: Invocation) -> None:
 
 @command(app, "describe", example="tpuctl classes describe batch")
 def describe(run: Invocation, name: Annotated[str, Argument(metavar="NAME", help="The class.")]) -> None:
-    """Show one class: each rule with its nodes, what is wrong, and who uses it."""
+    """Show one class: its rules and their nodes, problems and users."""
     from tpuctl.classes.inventory import describe_class
 
     view = describe_class(run.session.kube, name)
@@ -132,10 +131,9 @@ def delete(
     ] = False,
 ) -> None:
     """Delete classes that no namespace or workload uses."""
-    from tpuctl.classes.inventory import delete_class, deletion, plan_deletion
+    from tpuctl.classes.deletion import plan_deletion
 
-    doomed = plan_deletion(run.session, names, force=force)
-    plan = Plan([Step(deletion(item), partial(delete_class, run.session.kube, item)) for item in doomed])
+    plan = plan_deletion(run.session, names, force=force)
     _preview(run, plan)
     _apply(run, plan)
     run.out.show(plan.changes, lambda: change_table(plan.changes, run.out.width))
@@ -162,8 +160,9 @@ def default(
     ] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Only show what would happen.")] = False,
 ) -> None:
-    """Show, set or unset the default class of a namespace or of the cluster."""
-    from tpuctl.classes.defaults import plan_namespace_default, show_defaults
+    """Show, set or unset a namespace's or the cluster's default class."""
+    from tpuctl.classes.defaults import show_defaults
+    from tpuctl.classes.namespace_default import plan_namespace_default
 
     session = run.session
     if name == "" or (name and unset):
@@ -205,7 +204,7 @@ def guard(
     remove: Annotated[bool, Option("--remove", help="Take the guard away.")] = False,
     dry_run: Annotated[bool, Option("--dry-run", help="Print the manifests. Needs no cluster.")] = False,
 ) -> None:
-    """Let only the given admins create, change or delete the class `default`."""
+    """Let only the given admins write or delete the class `default`."""
     from tpuctl.classes.guard import guard_manifests, plan_guard, plan_guard_removal
     from tpuctl.cluster.subjects import parse_subject
 
@@ -237,7 +236,7 @@ def explain(
         Option(metavar="CLASS", help="Print the file with this class's selector. Needs no cluster."),
     ] = None,
 ) -> None:
-    """Say which class a pod gets and why, what GKE tries, and why the pod waits."""
+    """Say which class a pod gets, what GKE tries, and why it waits."""
     from tpuctl.classes.explain import explain_documents, explain_pod
     from tpuctl.classes.selection import with_class
     from tpuctl.documents import read_documents
@@ -281,8 +280,9 @@ def _conclude(run: Invocation, plan: Plan, *, dry_run: bool) -> None:
     if applied:
         _apply(run, plan)
     outcome = Outcome(applied, plan.changes, plan.findings)
+    has_table = plan.changes and not plan.blockers
     run.out.show(
-        outcome, lambda: [] if plan.blockers else change_table(plan.changes, run.out.width, planned=dry_run)
+        outcome, lambda: change_table(plan.changes, run.out.width, planned=dry_run) if has_table else []
     )
     _refuse_harm(plan)
     if dry_run:
