@@ -47,6 +47,11 @@ def lint(source):
     return msgspec.to_builtins([finding for document in documents for finding in lint_document(document)])
 
 
+def mps(clients):
+    sharing = {"sharingStrategy": "MPS", "maxSharedClientsPerGPU": clients}
+    return {"gpu": {"type": "nvidia-l4", "count": 1, "gpuSharing": sharing}}
+
+
 def tpu(**changes):
     return {"tpu": CUBE["tpu"] | changes}
 
@@ -75,6 +80,7 @@ def tpu(**changes):
             ["class-tpu-reservation"],
             [],
         ),
+        (compute_class("a", mps(1), mps(2), mps(48), mps(49)), [], ["class-gpu-sharing"] * 2),
         (compute_class("a", RESERVED), ["class-reservation-machine"], []),
         (compute_class("a", N4 | RESERVED, priorityDefaults=ZONED), [], ["class-reservation-zones"]),
         (compute_class("a", N4 | RESERVED | {"location": {}}, priorityDefaults=ZONED), [], []),

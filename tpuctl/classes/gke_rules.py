@@ -28,6 +28,7 @@ CHIPS_PER_NODE = {
 }
 _MOST_EQUAL_SCORES = 3
 _MOST_USEFUL_TURNS = 10
+_MOST_MPS_CLIENTS = 48
 _BUILT_IN_SSDS = re.compile("(a2-ultragpu|a3|a4|a4x)-.*|.*lssd")
 _DROPPED_LABELS = ("cloud.google.com/", "kubernetes.io/", "gke.io/", "k8s.io/")
 
@@ -149,7 +150,11 @@ def _nodes(rule: Manifest, spec: Manifest) -> Iterator[Flaw]:
         message = "Local SSDs need a machineType."
         yield Flaw(("storage",), "class-local-ssds", message, "Name the machine type.", "warning")
     sharing = dig(rule, "gpu", "gpuSharing", default={})
-    if "sharingStrategy" in sharing and sharing.get("maxSharedClientsPerGPU", 0) < 2:
+    clients = sharing.get("maxSharedClientsPerGPU", 0)
+    if sharing.get("sharingStrategy") == "MPS" and clients > _MOST_MPS_CLIENTS:
+        message = f"MPS serves at most {_MOST_MPS_CLIENTS} clients a card."
+        yield Flaw(("gpu", "gpuSharing"), "class-gpu-sharing", message, "Lower the number.", "warning")
+    if "sharingStrategy" in sharing and clients < 2:
         message, fix = "Nothing is shared among fewer than two clients.", "Set maxSharedClientsPerGPU."
         yield Flaw(("gpu", "gpuSharing"), "class-gpu-sharing", message, fix, "warning")
 
