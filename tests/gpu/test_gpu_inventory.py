@@ -1,6 +1,7 @@
 """Commands that only read objects, on a cluster staged by hand."""
 
 import json
+from functools import partial
 
 import msgspec
 import pytest
@@ -23,6 +24,7 @@ from tests.gpu.gpu_objects import (
 )
 from tpuctl.cli.terminal import plain
 from tpuctl.cli.views.gpu import card_lines
+from tpuctl.concurrency import map_concurrently
 from tpuctl.gpu.cards import Card
 from tpuctl.kube import resources
 
@@ -42,11 +44,18 @@ WAITING = {
 }
 
 
-def stuck(name, minor, reason, message):
-    made = placed(name, "c", [share("c", minor, 25)], labels=HAMI, phase="Pending")
-    state = {"waiting": {"reason": reason, "message": message}}
+def in_state(name, minor, phase, state, **options):
+    made = placed(name, "c", [share("c", minor, 25)], labels=HAMI, **options)
     container = {"name": "main", "image": "cuda", "imageID": "", "ready": False, "restartCount": 0}
-    return made | {"status": {"phase": "Pending", "containerStatuses": [container | {"state": state}]}}
+    return made | {"status": {"phase": phase, "containerStatuses": [container | {"state": state}]}}
+
+
+def stuck(name, minor, reason, message):
+    return in_state(name, minor, "Pending", {"waiting": {"reason": reason, "message": message}})
+
+
+def ended(name, phase, code, reason):
+    return in_state(name, 0, phase, {"terminated": {"exitCode": code, "reason": reason}}, namespace="jobs")
 
 
 @pytest.fixture(scope="module")
@@ -132,11 +141,9 @@ def test_env(cluster):
     [
         *((cause, cause) for cause in WAITING),
         ("garbled", "bad-allocation"),
-        ("older", "card-changed"),
         ("native", "device-plugin"),
         ("default-bound", "wrong-scheduler"),
         ("no-gpu", "no-request"),
-        ("gateless", "gate-off"),
     ],
 )
 def test_why(cluster, name, cause):
@@ -145,7 +152,16 @@ def test_why(cluster, name, cause):
     assert found["fix"]
 
 
-def test_why_a_pod_does_not_start(small_server):
+def test_why_when_no_kubelet_answers(cluster):
+    """At once, since each spends seconds on retries."""
+    runs = map_concurrently(
+        partial(cluster.run, "gpu", "why", "-o", "json", check=True), ("older", "gateless")
+    )
+    assert [done.json["cause"] for done in runs] == ["card-changed", "gate-off"]
+    assert all(done.json["fix"] for done in runs)
+
+
+def test_why_a_pod_does_not_run(small_server):
     owned = pod("web-5d9f-x2x8k", schedulerName="koordinator", labels={"pod-template-hash": "5d9f"})
     owner = {"apiVersion": "apps/v1", "kind": "ReplicaSet", "name": "web-5d9f", "uid": "1"}
     owned["metadata"]["ownerReferences"] = [owner]
@@ -156,14 +172,19 @@ def test_why_a_pod_does_not_start(small_server):
         stuck("hami-missing", 0, "CreateContainerError", "cannot mount /usr/local/vgpu/libvgpu.so"),
         stuck("not-starting", 1, "ErrImagePull", "not found"),
     ]
-    server = small_server([device_crd(), node("c"), device("c"), owned, *pods])
+    over = [ended("killed", "Failed", 137, "OOMKilled"), ended("done", "Succeeded", 0, "Completed")]
+    jobs = resources.NAMESPACE.manifest("jobs")
+    server = small_server([device_crd(), jobs, node("c"), device("c"), *agents("c"), owned, *pods, *over])
+    server.fault("kube-errors", status=403, path="/log", count=99)
     causes = {f"pod/{name}": name for name in (each["metadata"]["name"] for each in pods)}
-    for name, cause in (causes | {"default/web": "wrong-scheduler"}).items():
+    causes |= {"default/web": "wrong-scheduler", "jobs/killed": "host-memory", "jobs/done": "none"}
+    for name, cause in causes.items():
         assert server.run("gpu", "why", name, "-o", "json", check=True).json["cause"] == cause
 
 
 def test_every_form_of_submission_is_valid_and_lints_clean(cluster):
-    forms = (["--tier", "online"], ["--tier", "tuning"], ["--advisory", "--memory", "4Gi"], ["--mps"])
+    needs = ["--secret", "hf", "--mount", "gs://models:/models", "--cpu", 2, "--host-memory", "8Gi"]
+    forms = (["--tier", "online"], ["--tier", "tuning", *needs], ["--advisory", "--memory", "4Gi"], ["--mps"])
     texts = [
         cluster.run("gpu", "submit", "--image", "cuda", "--dry-run", "-n", "default", *f).out for f in forms
     ]
@@ -179,10 +200,18 @@ def test_submit_refuses_a_node_that_would_not_enforce(small_server):
     server.fault("kube-errors", status=403, path="/log", count=99)
     refused = server.run("gpu", "submit", "--image", "cuda")
     assert (refused.code, "GPUEnvInject is off on b" in refused.err) == (1, True)
+    lacking = server.run(
+        "gpu", "submit", "--image", "cuda", "--advisory", "--kind", "deployment", "--secret", "hf"
+    )
+    assert (lacking.code, "no Secret hf in namespace default" in lacking.err) == (1, True)
+    assert not server.kube.list(resources.DEPLOYMENT, into=dict)
     assert not server.kube.list(resources.JOB, into=dict)
     classed = {"metadata": {"labels": {"cloud.google.com/default-compute-class": "cpu"}}}
     server.kube.patch(resources.NAMESPACE, "default", None, classed)
-    done = server.run("gpu", "submit", "--image", "cuda", "--advisory", "--replicas", 20, "-o", "json")
+    done = server.run(
+        "gpu", "submit", "--image", "cuda", "--advisory", "--replicas", 20, "--deadline", "2h", "-o", "json"
+    )
+    assert "ended after 2h" in done.err
     assert "At most 16 of the 20 pods" in done.err
     assert (done.json["limit"], "only on nodes of cpu" in done.err) == ("counted", True)
 
@@ -205,13 +234,15 @@ def _component(resource, app, args, notes=RELEASE):
     [
         ({"argocd.argoproj.io/tracking-id": "koord"}, "Argo CD"),
         (RELEASE | {"helm.toolkit.fluxcd.io/name": "koord"}, "Flux"),
+        ({}, "Terraform"),
     ],
 )
 def test_setup_skips_what_it_cannot_safely_edit_and_adds_missing_bands(small_server, notes, tool):
     koordlet = _component(resources.DAEMON_SET, "koordlet", [], notes)
     manager = _component(resources.DEPLOYMENT, "koord-manager", ["--feature-gates=$(GATES)"], {})
     theirs = resources.PRIORITY_CLASS.manifest("koord-prod", value=9500)
-    server = small_server([device_crd(), koordlet, manager, theirs])
+    server = small_server([device_crd(), manager, theirs])
+    server.kube.apply(koordlet, manager="kubectl" if notes else "Terraform")
     done = server.run("gpu", "setup", "--yes", "--no-hami", "-o", "json", check=True)
     assert [change["action"] for change in done.json] == ["skipped"] * 2 + ["created"] * 3
     assert (done.json[0]["detail"].startswith(tool), "helm upgrade" in done.err) == (True, False)

@@ -55,6 +55,32 @@ def test_amounts_are_totals_and_text_stays_text(tpuctl):
     assert "HAMi" not in str(made)
 
 
+def test_a_pod_gets_secrets_volumes_and_host_resources(tpuctl, tmp_path):
+    (tmp_path / "run.env").write_text('MODE=fast\nNOTE="a $(B)"\nCUDA_VISIBLE_DEVICES=0\n')
+    options = (
+        "-e MODE=slow --secret TOKEN=hf:token --secret wandb --cpu 4 --host-memory 32Gi --memory 8Gi "
+        "--mount gs://models:/models:ro --mount pvc:data:/data --service-account reader --pull-secret hub"
+    )
+    template = rendered(tpuctl, "--env-file", tmp_path / "run.env", *options.split())["spec"]["template"]
+    spec, (container,) = template["spec"], template["spec"]["containers"]
+    assert container["env"] == [
+        {"name": "MODE", "value": "slow"},
+        {"name": "NOTE", "value": "a $$(B)"},
+        {"name": "CUDA_VISIBLE_DEVICES", "value": "0"},
+        {"name": "TOKEN", "valueFrom": {"secretKeyRef": {"name": "hf", "key": "token"}}},
+    ]
+    assert container["envFrom"] == [{"secretRef": {"name": "wandb"}}]
+    limits = {SHARED: "1", MEMORY: "8Gi", "memory": "32Gi"}
+    assert container["resources"] == {"requests": limits | {"cpu": "4"}, "limits": limits}
+    volumes = {volume["name"]: volume for volume in spec["volumes"]}
+    at = {mount["mountPath"]: volumes[mount["name"]] for mount in container["volumeMounts"]}
+    assert at["/dev/shm"]["emptyDir"] == {"medium": "Memory"}
+    assert at["/models"]["csi"]["volumeAttributes"]["bucketName"] == "models"
+    assert at["/data"]["persistentVolumeClaim"] == {"claimName": "data"}
+    assert template["metadata"]["annotations"]["gke-gcsfuse/volumes"] == "true"
+    assert (spec["serviceAccountName"], spec["imagePullSecrets"]) == ("reader", [{"name": "hub"}])
+
+
 def test_mps_is_gkes_own(tpuctl):
     made = rendered(tpuctl, "--mps")
     spec = made["spec"]["template"]["spec"]
@@ -64,6 +90,7 @@ def test_mps_is_gkes_own(tpuctl):
     )
     assert spec["containers"][0]["resources"]["limits"] == {"nvidia.com/gpu": "1"}
     assert "schedulerName" not in spec and "HAMi" not in str(made)
+    assert "/dev/shm" not in str(made)
 
 
 @pytest.mark.parametrize(
@@ -75,6 +102,8 @@ def test_mps_is_gkes_own(tpuctl):
         "--memory 8Gi --memory-ratio 50",
         "--tier online --deadline 1h",
         "-e NVIDIA_VISIBLE_DEVICES=all",
+        "-e CUDA_VISIBLE_DEVICES=1",
+        "-- MODE=fast python",
     ],
 )
 def test_bad_submissions(tpuctl, options):

@@ -2,18 +2,18 @@
 
 import os
 from enum import StrEnum
-from typing import Annotated, Any
+from typing import Annotated
 
 import typer
 
-from tpuctl.cli.command import Invocation, Uses, command
-from tpuctl.cli.trailing import WithCommand, Words
-from tpuctl.errors import UsageError
+from tpuctl.cli.command import BuiltBy, Invocation, Uses, command, option
+from tpuctl.cli.gpu_pod import PodOptions
+from tpuctl.cli.trailing import WithCommand
+from tpuctl.clock import format_duration
+from tpuctl.errors import TpuctlError, UsageError
 from tpuctl.gpu import names, workload
 from tpuctl.jobs import names as job_names
 from tpuctl.jobs.submission import request as parsing
-from tpuctl.jobs.submission.build import literal
-from tpuctl.jobs.submission.variables import read_variables
 
 
 class TierName(StrEnum):
@@ -27,10 +27,6 @@ class Kind(StrEnum):
     deployment = "deployment"
 
 
-def _option(flags: str, metavar: str | None, text: str, **options: Any) -> Any:
-    return typer.Option(*flags.split(), metavar=metavar, help=text, **options)
-
-
 def register(app: typer.Typer) -> None:
     command(
         app,
@@ -38,47 +34,42 @@ def register(app: typer.Typer) -> None:
         uses=Uses.CLUSTER | Uses.NAMESPACE,
         cls=WithCommand,
         example="tpuctl gpu submit infer --tier online --core 50 --memory 8Gi --image IMAGE\n"
-        "tpuctl gpu submit --tier offline --image IMAGE -- python embed.py",
+        "tpuctl gpu submit --image IMAGE --secret hf --mount pvc:data:/data -- python embed.py",
     )(submit)
 
 
 def submit(
     run: Invocation,
-    image: Annotated[str, _option("--image", "IMAGE", "Container image.")],
+    pod: Annotated[PodOptions, BuiltBy(PodOptions)],
     name: Annotated[str | None, typer.Argument(metavar="NAME", help="Generated if left out.")] = None,
-    words: Words = None,
     tier: Annotated[TierName | None, typer.Option(help="QoS, priority and size; offline by default.")] = None,
-    core: Annotated[int | None, _option("--core", "PERCENT", "Of each card's cores.", min=1, max=100)] = None,
-    memory: Annotated[str | None, _option("--memory", "SIZE", "Of each card's memory, such as 8Gi.")] = None,
+    core: Annotated[int | None, option("--core", "PERCENT", "Of each card's cores.", min=1, max=100)] = None,
+    memory: Annotated[str | None, option("--memory", "SIZE", "Of each card's memory, such as 8Gi.")] = None,
     ratio: Annotated[
-        int | None, _option("--memory-ratio", "PERCENT", "Of each card's memory.", min=1, max=100)
+        int | None, option("--memory-ratio", "PERCENT", "Of each card's memory.", min=1, max=100)
     ] = None,
-    cards: Annotated[int | None, _option("--cards", "N", "Cards a pod; 1 by default.", min=1, max=64)] = None,
+    cards: Annotated[int | None, option("--cards", "N", "Cards a pod; 1 by default.", min=1, max=64)] = None,
     advisory: Annotated[
-        bool, _option("--advisory", None, "Only count the share, and set CUDA_MEM_LIMIT.")
+        bool, option("--advisory", None, "Only count the share, and set CUDA_MEM_LIMIT.")
     ] = False,
-    mps: Annotated[bool, _option("--mps", None, "Use GKE's own MPS in place of Koordinator.")] = False,
+    mps: Annotated[bool, option("--mps", None, "Use GKE's own MPS in place of Koordinator.")] = False,
     mps_clients: Annotated[
-        int | None, _option("--mps-clients", "N", "Choose MPS nodes with N clients a card.", min=2, max=48)
+        int | None, option("--mps-clients", "N", "Choose MPS nodes with N clients a card.", min=2, max=48)
     ] = None,
     kind: Annotated[Kind | None, typer.Option(help="By default, a Deployment only for tier online.")] = None,
-    replicas: Annotated[int, _option("--replicas", "N", "Pods.", min=1, max=100_000)] = 1,
+    replicas: Annotated[int, option("--replicas", "N", "Pods.", min=1, max=100_000)] = 1,
     deadline: Annotated[
-        str | None, _option("--deadline", "TIME", "End the Job after this long; 1h for tier tuning.")
-    ] = None,
-    env: Annotated[list[str] | None, _option("--env -e", "NAME=VALUE", "Set a variable.")] = None,
-    env_files: Annotated[
-        list[str] | None, _option("--env-file", "FILE", "Set the variables in a .env file.")
+        str | None, option("--deadline", "TIME", "End the Job after this long; 1h for tier tuning.")
     ] = None,
     selectors: Annotated[
-        list[str] | None, _option("--node-selector", "KEY=VALUE", "Run only on such nodes.")
+        list[str] | None, option("--node-selector", "KEY=VALUE", "Run only on such nodes.")
     ] = None,
     runtime_class: Annotated[
-        str | None, _option("--runtime-class", "NAME", "Where NVIDIA's runtime is not the default.")
+        str | None, option("--runtime-class", "NAME", "Where NVIDIA's runtime is not the default.")
     ] = None,
-    dry_run: Annotated[bool, _option("--dry-run", None, "Print the manifest; needs no cluster.")] = False,
+    dry_run: Annotated[bool, option("--dry-run", None, "Print the manifest; needs no cluster.")] = False,
 ) -> None:
-    """Run a Job or Deployment on a share of a GPU, held to it by HAMi-core."""
+    """Run a Job or Deployment on an enforced share of a GPU."""
     if mps and (advisory or (core, memory, ratio, cards) != (None,) * 4):
         fix = "Drop --core, --memory, --memory-ratio, --cards and --advisory; see --mps-clients."
         raise UsageError("Under --mps the node pool sets the share, and HAMi-core is not used.", fix=fix)
@@ -94,8 +85,9 @@ def submit(
     size = None if memory is None else parsing.parse_memory(memory)
     request = workload.GpuRequest(
         name=name or f"gpu-{os.urandom(3).hex()}",
-        image=parsing.parse_image(image),
         kind=chosen_kind,
+        # An MPS client reaches its server through the node's /dev/shm.
+        parts=pod.parts(own_shm=not mps),
         tier=preset if tier or not mps else None,
         demand=None if mps else workload.share_from(preset, core, size, ratio, cards or 1),
         advisory=advisory,
@@ -104,8 +96,6 @@ def submit(
         deadline=usual_deadline
         if deadline is None
         else parsing.parse_seconds(deadline, "--deadline", least=1),
-        command=tuple(map(literal, words or ())),
-        variables={key: literal(value) for key, value in read_variables(env_files or [], env or []).items()},
         selector=parsing.parse_labels(selectors or []),
         runtime_class=runtime_class and job_names.require_object_name(runtime_class, "RuntimeClass"),
     )
@@ -127,12 +117,22 @@ def _print(run: Invocation, request: workload.GpuRequest) -> None:
 
 def _create(run: Invocation, request: workload.GpuRequest) -> None:
     from tpuctl.gpu.submit import submit
+    from tpuctl.jobs.submission.references import check_references
 
+    manifest = workload.build_workload(request, run.session.namespace)
+    findings = check_references(run.session.kube, manifest, [], "error")
+    # A missing PriorityClass is left to `submit`, which knows what installs it.
+    if missing := [finding for finding in findings if finding.rule == "reference-missing"]:
+        raise TpuctlError(" ".join(finding.message for finding in missing), fix=missing[0].fix)
     run.on_interrupt = (
         f"It may have been created: look with `kubectl get {request.kind.lower()} {request.name}`."
     )
     made = submit(run.session, request)
     line = f"Submitted {made.kind} {made.name} in namespace {made.namespace}: {made.share} ({made.limit})."
     run.out.show(made, lambda: [line])
+    if request.deadline:
+        run.out.info(
+            f"It is ended after {format_duration(request.deadline)}, finished or not; see --deadline."
+        )
     if request.demand:
         run.out.info(f"Once it runs, check it with `tpuctl gpu verify {made.name} -n {made.namespace}`.")

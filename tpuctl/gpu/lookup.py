@@ -11,7 +11,8 @@ from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.session import Session
 
-_KIND = re.compile(r"(po|pod|job|deploy|deployment|sts|statefulset|ds|daemonset)s?(\.apps|\.batch)?")
+# No plurals: `jobs` is a likely name for a namespace.
+_KIND = re.compile(r"(po|pod|job|deploy|deployment|sts|statefulset|ds|daemonset)(\.apps|\.batch)?")
 
 
 def find_pods(kube: Kube, namespace: str | None, name: str | None) -> list[Pod]:

@@ -92,6 +92,10 @@ def symptom_of(seen: Evidence) -> str | None:
 def _causes(seen: Evidence, symptom: str | None) -> Iterator[Cause]:
     pod = seen.pod
     logs = f"See `kubectl logs {pod.name} -n {pod.namespace}`."
+    failure = pod.state_of(seen.container.name).failure
+    if failure and failure.reason == "OOMKilled" and symptom in (None, "out-of-memory"):
+        fix = "Use less, or ask for more (`tpuctl gpu submit --host-memory`) and recreate the pod."
+        yield Cause("host-memory", "The container was killed for want of RAM, not of GPU memory.", fix)
     if symptom:
         yield from _TREES[symptom](seen)
     if pod.problem and "vgpu" in pod.problem.message:
@@ -104,6 +108,11 @@ def _causes(seen: Evidence, symptom: str | None) -> Iterator[Cause]:
         yield from tree(seen)
     if symptom:
         yield Cause("unknown", f"Nothing that could be checked explains the symptom {symptom}.", logs)
+    if failure:
+        summary = f"The container exited with code {failure.exit_code}, and no GPU fault shows from outside."
+        yield Cause("unknown", summary, logs)
+    if pod.status.phase == "Succeeded":
+        yield Cause("none", "The pod has run to its end, and succeeded.", "")
     if seen.probe.obstacle:
         yield Cause("unknown", f"No fault shows from outside, and {seen.probe.obstacle}.", logs)
     limited = names.MEMORY_LIMIT in pod.environment

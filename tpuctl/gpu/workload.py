@@ -41,10 +41,26 @@ DEFAULT_TIER = TIERS["offline"]
 
 
 @dataclass(frozen=True)
+class PodParts:
+    """Finished fields that have nothing to do with the GPU. Empty ones are left out."""
+
+    annotations: Mapping[str, str]
+    spec: Manifest
+    container: Manifest
+    requests: Mapping[str, str | None]
+    limits: Mapping[str, str | None]
+
+    @property
+    def variables(self) -> dict[str, str | None]:
+        """None for a value that a Secret holds."""
+        return {each["name"]: each.get("value") for each in self.container.get("env", ())}
+
+
+@dataclass(frozen=True)
 class GpuRequest:
     name: str
-    image: str
     kind: str
+    parts: PodParts
     tier: Tier | None
     demand: Demand | None
     """None under GKE's MPS, where the node pool sets the share."""
@@ -52,16 +68,19 @@ class GpuRequest:
     mps_clients: int | None = None
     replicas: int = 1
     deadline: int | None = None
-    command: tuple[str, ...] = ()
-    variables: Mapping[str, str] = field(default_factory=dict)
     selector: Mapping[str, str] = field(default_factory=dict)
     runtime_class: str | None = None
 
     def __post_init__(self) -> None:
         if self.deadline and self.kind != "Job":
             raise UsageError("A Deployment cannot have a deadline.", fix="Pass --kind job.")
-        if taken := [name for name in _RESERVED if name in self.variables]:
-            raise UsageError(f"{taken[0]} is set from the allocation.", fix="Leave it out of --env.")
+        variables, cards = self.parts.variables, self.demand.cards if self.demand else 1
+        if taken := [name for name in _RESERVED if name in variables]:
+            raise UsageError(f"{taken[0]} is set from the allocation.", fix="Leave the variable out.")
+        chosen = variables.get(names.CUDA_DEVICES)
+        if chosen is not None and chosen.partition(",")[0].strip() not in map(str, range(cards)):
+            message = f"{names.CUDA_DEVICES} would hide the pod's cards, which are numbered from 0 inside it."
+            raise UsageError(message, fix="Leave the variable out.")
         mps = not self.demand or any(self.selector.get(key) == names.MPS for key in names.MPS_LABELS)
         if mps and (self.uses_hami or names.ISOLATION in self.selector):
             raise UsageError("MPS and HAMi-core cannot share a node.", fix="Drop that --node-selector.")
@@ -134,12 +153,15 @@ def _template(request: GpuRequest, marks: dict[str, str], card_bytes: int) -> Ma
         selector[names.GKE_SHARING] = names.MPS
         selector |= {names.GKE_CLIENTS: str(request.mps_clients)} if request.mps_clients else {}
         affinity |= _required([{"key": names.ISOLATION, "operator": "DoesNotExist"}])
-    if request.advisory:
-        metadata["annotations"] = {names.ADVISORY: "true"}
-    optional = {"runtimeClassName": request.runtime_class, "nodeSelector": selector, "affinity": affinity}
-    spec |= {key: value for key, value in optional.items() if value}
+    advisory = {names.ADVISORY: "true"} if request.advisory else {}
+    metadata["annotations"] = {**request.parts.annotations, **advisory}
+    spec |= {"runtimeClassName": request.runtime_class, "nodeSelector": selector, "affinity": affinity}
     spec |= {"tolerations": [_TOLERATION], "containers": [_container(request, card_bytes)]}
-    return {"metadata": metadata, "spec": spec}
+    return {"metadata": _given(metadata), "spec": _given(spec | request.parts.spec)}
+
+
+def _given(fields: Mapping[str, object]) -> Manifest:
+    return {key: value for key, value in fields.items() if value}
 
 
 def _required(expressions: list[Manifest]) -> Manifest:
@@ -160,18 +182,14 @@ def _apart_from_other_class(tier: Tier) -> Manifest:
 
 
 def _container(request: GpuRequest, card_bytes: int) -> Manifest:
-    variables, demand = dict(request.variables), request.demand
-    if request.advisory and demand and (memory := demand.bytes_of(card_bytes)):
-        variables.setdefault(names.ADVISORY_LIMIT, advisory_limit(memory))
+    parts, demand = request.parts, request.demand
+    env = list(parts.container.get("env", ()))
+    memory = demand.bytes_of(card_bytes) if request.advisory and demand else 0
+    if memory and names.ADVISORY_LIMIT not in parts.variables:
+        env.append({"name": names.ADVISORY_LIMIT, "value": advisory_limit(memory)})
     amounts = _amounts(demand) if demand else {names.NVIDIA_GPU: "1"}
-    container = {
-        "name": "main",
-        "image": request.image,
-        "command": list(request.command),
-        "env": [{"name": name, "value": value} for name, value in variables.items()],
-        "resources": {"requests": amounts, "limits": amounts},
-    }
-    return {key: value for key, value in container.items() if value}
+    asked = {"requests": amounts | _given(parts.requests), "limits": amounts | _given(parts.limits)}
+    return _given({"name": "main", **parts.container, "env": env, "resources": asked})
 
 
 def _amounts(demand: Demand) -> dict[str, str]:
