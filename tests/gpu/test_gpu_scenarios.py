@@ -195,7 +195,10 @@ def test_submitted_shares_are_listed_and_verified(installs, backend):
     )
 
     everything = cluster.run("gpu", "verify", "-A", "-o", "json", "-v", check=True)
-    assert [verdict["result"] for verdict in everything.json] == ["passed", "passed"]
+    assert [(each["name"], each["result"], each["only_counted"]) for each in everything.json] == [
+        (embed, "passed", True),
+        (infer, "passed", False),
+    ]
     assert "hunter2" not in everything.out + everything.err
     assert cluster.run("gpu", "verify", infer, "--over-allocate").code == 2
     code, steps = verify(cluster, infer, "--over-allocate", "--yes")
@@ -247,6 +250,9 @@ def test_mps_hangs_hami(broken):
     with pytest.raises(TimedOut):
         execute(cluster.kube, "default", name, "main", ["nvidia-smi"], seconds=0.2)
     assert why(cluster, name, "--timeout", "1s")[:2] == ("hangs", "mps-conflict")
+    hurried = cluster.run("gpu", "verify", name, "--over-allocate", "--yes", "--timeout", "1s", "-o", "json")
+    cards = hurried.json[0]["steps"][3]
+    assert (hurried.code, cards["result"], cards["detail"]) == (124, "not-checked", "--timeout ran out")
     assert errors(cluster) == {"mps-conflict"}
 
 

@@ -6,14 +6,15 @@ from enum import StrEnum
 from typing import Annotated
 
 import typer
+from msgspec.structs import replace
 
 from tpuctl.cli import gpu_submit
 from tpuctl.cli.command import Invocation, Uses, command, group
 from tpuctl.cli.layout import change_table
 from tpuctl.cli.views import gpu as views
-from tpuctl.errors import TpuctlError, UsageError
+from tpuctl.errors import TimedOut, TpuctlError, UsageError
 from tpuctl.gpu import names
-from tpuctl.reports import counted, listed
+from tpuctl.reports import Change, counted, listed
 from tpuctl.yaml_writing import to_yaml
 
 app = group("Share GPUs through Koordinator, and verify the shares.")
@@ -119,6 +120,8 @@ def verify(
     run.out.info(
         f"{counted(len(verdicts), 'pod')}: {tally}.{advice}" if verdicts else "No pod has a GPU share."
     )
+    if counts["not-checked"] and run.session.deadline.expired:
+        raise TimedOut("Timed out before every step was checked.", fix="Allow more with --timeout.")
     return int(counts["passed"] < len(verdicts))
 
 
@@ -129,11 +132,13 @@ def why(
     container: ContainerName = None,
     symptom: Annotated[Symptom | None, typer.Option(help="What you saw, if it no longer shows.")] = None,
 ) -> None:
-    """Explain why a pod waits, sees every GPU or none, or runs out of GPU memory."""
+    """Explain why a pod waits, sees the wrong GPUs, or lacks memory."""
     from tpuctl.gpu.why import explain
 
     found = explain(run.session, name, container, symptom and symptom.value)
     run.out.show(found, lambda: views.diagnosis_lines(found, run.out.width))
+    if found.cause == "unknown" and run.session.deadline.expired:
+        raise TimedOut("Timed out before a cause was found.", fix="Allow more with --timeout.")
 
 
 @command(app, "doctor", example="tpuctl gpu doctor")
@@ -177,14 +182,22 @@ def setup(
         out.info(f"Take CURRENT from `helm list -A`, and run:\n  {plan.helm_command}")
     work = [step.change for step in plan.steps if step.work]
     if dry_run or not work:
-        return show_result(run, plan.changes, {}, dry_run=dry_run)
-    out.note(change_table(work, out.width, planned=True))
+        return show_result(run, _fitted(run, plan.changes), {}, dry_run=dry_run)
+    out.note(change_table(_fitted(run, work), out.width, planned=True))
     out.confirm(f"Make {counted(len(work), 'change')}?")
     run.on_interrupt = "Restarts that have begun go on. Run `tpuctl gpu setup` again to finish."
     changes, errors = apply_setup(run.session, plan)
-    code = show_result(run, changes, {}, errors, followed=not any(c.action == "skipped" for c in changes))
+    followed = not any(change.action == "skipped" for change in changes)
+    code = show_result(run, _fitted(run, changes), {}, errors, followed=followed)
     out.info("Running containers are not changed: recreate GPU pods, then run `tpuctl gpu verify -A`.")
     return code
+
+
+def _fitted(run: Invocation, changes: list[Change]) -> list[Change]:
+    """A namespace, a name and a gate do not fit on 80 columns together."""
+    if run.out.structured or not run.out.width:
+        return changes
+    return [replace(change, namespace=None) for change in changes]
 
 
 @command(

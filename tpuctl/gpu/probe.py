@@ -76,15 +76,20 @@ class Inside:
         except Forbidden:
             probe.obstacle = "you may not exec into the pod"
         except TpuctlError as error:
-            probe.obstacle = f"{error.message} {error.detail}".strip().rstrip(".")
+            probe.obstacle = self._obstacle(error)
         return probe
+
+    def _obstacle(self, error: TpuctlError) -> str:
+        if self._session.deadline.expired:
+            return "--timeout ran out"
+        return f"{error.message} {error.detail}".strip().rstrip(".")
 
     def refuses(self, size: int) -> bool | str:
         """Whether CUDA refuses `size` bytes while it grants a small block; text if it cannot be told."""
         try:
             done = self._run("python3", "-c", _ALLOCATE, str(size))
         except TpuctlError as error:
-            return error.message
+            return self._obstacle(error)
         if not done:
             return "the container has no python3"
         results = re.search(r"^results (\d+) (\d+)$", done.out, re.MULTILINE)
@@ -95,10 +100,9 @@ class Inside:
     def _run(self, *command: str) -> Completed | None:
         """None if the image lacks the program."""
         session, pod = self._session, self._pod
-        seconds = min(_SECONDS, session.deadline.seconds or _SECONDS)
         try:
             done = execute(
-                session.kube, pod.namespace, pod.name, self._container.name, command, seconds=seconds
+                session.kube, pod.namespace, pod.name, self._container.name, command, seconds=_SECONDS
             )
         except Rejected as error:
             if "executable file not found" in error.detail:
@@ -121,7 +125,7 @@ class Inside:
         try:
             listing = self._run("nvidia-smi", "-L")
         except TimedOut:
-            probe.hangs = True
+            probe.hangs = not self._session.deadline.expired  # a short --timeout shows no hang
             raise
         if not listing:
             probe.obstacle = "the container has no nvidia-smi"

@@ -26,16 +26,22 @@ class Completed(NamedTuple):
 def execute(
     kube: Kube, namespace: str, pod: str, container: str, command: Sequence[str], *, seconds: float
 ) -> Completed:
-    """Raises `Rejected` if the command could not be started, as when the image lacks it."""
+    """Raises `Rejected` if the command could not be started, as when the image lacks it.
+
+    The wait ends after `seconds` or at the client's deadline, whichever is first.
+    """
     path = resources.POD.path(pod, namespace, "exec")
     query: Query = {"container": container, "command": list(command), "stdout": "true", "stderr": "true"}
     subject = f"{command[0]} in pod {namespace}/{pod}"
+    if kube.deadline.expired:
+        raise TimedOut(f"No time was left to run {subject}.")
     with open_channels(kube, path, query, seconds=_CONNECT_SECONDS) as channels:
+        seconds = min(seconds, kube.deadline.remaining)
         try:
             streams = _read(channels, Deadline(seconds))
         except (TimeoutError, websocket.WebSocketTimeoutException) as error:
             channels.close(timeout=0)  # or closing would wait for the command too
-            raise TimedOut(f"{subject} did not end within {seconds:g}s.") from error
+            raise TimedOut(f"{subject} did not end within {seconds:.3g}s.") from error
         except (OSError, websocket.WebSocketException) as error:
             raise Unreachable(
                 f"Lost the stream of {subject}.", fix="Try again.", detail=str(error)
