@@ -6,8 +6,14 @@ from collections import Counter
 
 import pytest
 
-from tests.cloud.tap import NAMED, ask, tapped, tpu_pools
+from tests.cloud.tap import CLUSTER_PATH, NAMED, ask, tapped, tpu_pools
 from tests.harness.background import eventually
+from tpuctl.clock import Deadline
+from tpuctl.cloud.client import Google
+from tpuctl.cloud.operations import ClusterOperations, GkeOperation
+from tpuctl.concurrency import map_concurrently
+from tpuctl.sandbox.options import CLUSTER, LOCATION, PROJECT
+from tpuctl.settings import ClusterRef, Settings
 
 SANDBOX_OPTIONS = {"sub_blocks": 3, "pool_seconds": 0.3}
 CREATE = ("pools", "create", "--yes", "-o", "json")
@@ -93,6 +99,30 @@ def test_two_runs_at_once_both_wait_for_the_same_pools(box):
     assert [run.returncode for run in runs] == [0, 0], complaints
     assert sum(map(is_creation, tap.calls)) >= 6
     assert_one_running_pool_per_sub_block(box)
+
+
+def test_one_slow_operation_does_not_hide_the_end_of_the_others(small_sandbox, monkeypatch):
+    rounds, noticed = itertools.count(1), []
+    names = ("slow", "a", "b", "c")
+
+    def answer(call):
+        """The slow one ends once the others' ends were noticed, or else long after."""
+        now = next(rounds)
+        ended = names if len(noticed) == 3 or now > 30 else names[1:] if now > 3 else ()
+        listed = [
+            {"name": name, "status": "DONE" if name in ended else "RUNNING", "targetLink": CLUSTER_PATH}
+            for name in names
+        ]
+        return 200, {"operations": listed}
+
+    with tapped(small_sandbox, answer) as tap:
+        for name, value in (tap.env | {"CLOUDSDK_AUTH_ACCESS_TOKEN": "any"}).items():
+            monkeypatch.setenv(name, value)
+        operations = ClusterOperations(Google(Settings()), ClusterRef(PROJECT, LOCATION, CLUSTER))
+        map_concurrently(
+            lambda name: noticed.append(operations.finished(GkeOperation(name), Deadline(60))), names
+        )
+    assert (noticed[-1].name, len(tap.calls) <= 30) == ("slow", True)
 
 
 def test_lost_replies_throttling_and_a_flaky_network_are_ridden_out(box):

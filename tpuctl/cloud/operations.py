@@ -10,7 +10,8 @@ from tpuctl.clock import Deadline
 from tpuctl.cloud.client import COMPUTE, CONTAINER, Google
 from tpuctl.cloud.failures import OperationFailed
 from tpuctl.cloud.records import Record, StatusCondition, segment_after
-from tpuctl.errors import TimedOut, TpuctlError, Unreachable
+from tpuctl.concurrency import Task, start
+from tpuctl.errors import TimedOut, Unreachable
 from tpuctl.settings import ClusterRef
 
 T = TypeVar("T")
@@ -99,24 +100,16 @@ class ClusterOperations:
         self._google = google
         self._cluster = cluster
         self._pace = _Pace(google.deadline)
-        self._lock = threading.Lock()
-        self._asked_at = -1.0
-        self._latest: dict[str, GkeOperation] | TpuctlError = {}
+        self._joining = threading.Lock()
+        self._polling = threading.Lock()
+        self._next_round: Task[dict[str, GkeOperation]] | None = None
 
     def fresh(self) -> dict[str, GkeOperation]:
         """The cluster's operations, by name, from a request that was sent after this call began."""
-        wanted_at = time.monotonic()
-        with self._lock:
-            if self._asked_at < wanted_at:
-                self._pace.rest()
-                self._asked_at = time.monotonic()
-                try:
-                    self._latest = self._pace.read(self._list)
-                except TpuctlError as error:
-                    self._latest, self._asked_at = error, time.monotonic()
-            if isinstance(self._latest, TpuctlError):
-                raise self._latest
-            return self._latest
+        # Callers share a result and do not queue for a turn: locks are unfair, and one would starve the rest.
+        with self._joining:
+            joined = self._next_round = self._next_round or start(self._round)
+        return joined.result()
 
     def finished(self, operation: GkeOperation, deadline: Deadline) -> GkeOperation:
         path = f"{_operations_path(self._cluster)}/{operation.name}"
@@ -126,6 +119,13 @@ class ClusterOperations:
             listed = self.fresh().get(operation.name)
             operation = listed or self._google.get(CONTAINER, path, into=GkeOperation)
         return operation
+
+    def _round(self) -> dict[str, GkeOperation]:
+        with self._polling:
+            self._pace.rest()
+            with self._joining:
+                self._next_round = None
+            return self._pace.read(self._list)
 
     def _list(self) -> dict[str, GkeOperation]:
         listed = self._google.get(CONTAINER, _operations_path(self._cluster), into=_GkeOperations)
