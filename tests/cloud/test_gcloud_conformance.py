@@ -76,7 +76,10 @@ def wire(box, monkeypatch):
 
 def test_pools_and_their_policy(box, wire):
     options = ("--yes", "--policy", "wp", "-o", "json")
-    name = box.run("pools", "create", "--sub-block", "1", *options, env=wire.env, check=True).json[1]["name"]
+    profiled = wire.env | {"PYTHONPROFILEIMPORTTIME": 1}
+    made = box.run("pools", "create", "--sub-block", "1", *options, env=profiled, check=True)
+    assert ("container_v1" in made.err, "compute_v1" in made.err) == (True, False)
+    name = made.json[1]["name"]
     policy, pool = wire.writes
     assert_same(policy, recorded("workload-policy"), {"description"})
     assert_same(pool, recorded(note="sub-block target", name=name), POOL_DIFFERENCES)
@@ -86,6 +89,17 @@ def test_pools_and_their_policy(box, wire):
     assert_same(wire.writes[-1], recorded("node-pools", "delete", name=name))
     delete_policy(wire.google, PROJECT, LOCATION, "wp")
     assert_same(wire.writes[-1], recorded("resource-policies", "delete"))
+
+
+def test_the_policy_is_a_message_of_googles_library():
+    from google.cloud.compute_v1 import ResourcePolicy, ResourcePolicyWorkloadPolicy
+
+    body = PolicySpec(PROJECT, LOCATION, "wp", "4x4x4", "PROVISION_ONLY").body()
+    workload = ResourcePolicy.from_json(json.dumps(body)).workload_policy  # raises on an unknown field
+    assert workload.type_ in ResourcePolicyWorkloadPolicy.Type.__members__
+    assert (
+        workload.accelerator_topology_mode in ResourcePolicyWorkloadPolicy.AcceleratorTopologyMode.__members__
+    )
 
 
 def spec(target, **nodes):

@@ -1,6 +1,7 @@
 """Request bodies, built by Google's own message types so that a wrong field cannot be sent.
 
-The libraries take seconds to import, so only a write that is really being sent comes here.
+The libraries take seconds to import, so only a write that is really being sent comes here. The workload
+policy, which every first setup makes, does not.
 """
 
 import threading

@@ -5,7 +5,6 @@ from typing import Literal, NamedTuple
 
 from tpuctl.cloud.client import COMPUTE, Google
 from tpuctl.cloud.failures import OperationFailed
-from tpuctl.cloud.messages import compute_body
 from tpuctl.cloud.operations import compute_write
 from tpuctl.cloud.records import Record
 from tpuctl.errors import AlreadyExists, Conflict, NotFound
@@ -62,6 +61,11 @@ class PolicySpec(NamedTuple):
             message = f"Policy {self.name} exists and is {found}, not {self.topology} {self.mode}."
             raise Conflict(message, fix="A policy cannot be changed: choose another name.")
 
+    def body(self) -> dict[str, object]:
+        """Written out, since Compute Engine's library takes seconds to import. A test holds it to that."""
+        workload = {"type": _TYPE, "acceleratorTopology": self.topology, "acceleratorTopologyMode": self.mode}
+        return {"name": self.name, "region": self.region, "description": _MANAGED, "workloadPolicy": workload}
+
     def argv(self) -> list[str]:
         """The gcloud command that does what `create_policy` does."""
         return [
@@ -85,12 +89,8 @@ def find_policy(google: Google, project: str, region: str, name: str) -> Policy 
 
 def create_policy(google: Google, spec: PolicySpec) -> None:
     """Return once such a policy exists, even if another run made it first."""
-    workload = {"type_": _TYPE, "accelerator_topology": spec.topology, "accelerator_topology_mode": spec.mode}
-    body = compute_body(
-        "ResourcePolicy", name=spec.name, region=spec.region, description=_MANAGED, workload_policy=workload
-    )
     try:
-        compute_write(google, "POST", _scope(spec.project, spec.region), "resourcePolicies", body)
+        compute_write(google, "POST", _scope(spec.project, spec.region), "resourcePolicies", spec.body())
     except (AlreadyExists, OperationFailed):
         existing = find_policy(google, spec.project, spec.region, spec.name)
         if not existing:
