@@ -64,11 +64,16 @@ def pools(sandbox):
 
 
 def findings(sandbox, *flags, **options):
-    """Doctor's exit code, and the severity of each rule that is not ok."""
+    """Doctor's exit code and troubles."""
     result = sandbox.run("doctor", "-o", "json", *flags, **options)
-    troubles = [item for item in result.json if item["severity"] != "ok"]
-    assert all(item["fix"] and item["message"] for item in troubles)
-    return result.code, {item["rule"]: item["severity"] for item in troubles}
+    return result.code, troubles(result)
+
+
+def troubles(result):
+    """The severity of each rule that is not ok."""
+    found = [item for item in result.json if item["severity"] != "ok"]
+    assert all(item["fix"] and item["message"] for item in found)
+    return {item["rule"]: item["severity"] for item in found}
 
 
 def create_by_hand(sandbox, manifests):

@@ -1,8 +1,8 @@
 import pytest
 
-from tests.cloud.tap import CLUSTER_PATH, add_policy, ask, tapped
+from tests.cloud.tap import CLUSTER_PATH, ask, tapped
 from tests.harness.background import eventually
-from tests.setup.scenery import SLICE_CONTROLLER, change, findings, get, having, start_job
+from tests.setup.scenery import SLICE_CONTROLLER, change, findings, get, having, start_job, troubles
 from tpuctl.cluster.slices import Slice
 from tpuctl.kube import resources
 from tpuctl.sandbox.options import RESERVATION, ZONE
@@ -50,7 +50,7 @@ def cluster(small_sandbox):
         "slice-controller-health",
     )
     assert (code, bare) == (1, dict.fromkeys(missing, "error") | {"lws-health": "warning"})
-    with with_static_pool(add_policy(small_sandbox)) as tap:
+    with with_static_pool(small_sandbox) as tap:
         change(small_sandbox, "setup", "--count=1", env=tap.env)
     return small_sandbox
 
@@ -66,7 +66,10 @@ def test_what_cannot_be_read_is_unknown_and_the_rest_is_checked(cluster):
     assert findings(cluster) == (0, {"google": "unknown"})
     cluster.fault("google-recover")
     cluster.fault("kube-errors", status=401)
-    assert findings(cluster) == (4, {"kubernetes": "unknown"})
+    refused = cluster.run("doctor", "-o", "json", "-v")
+    assert (refused.code, troubles(refused)) == (4, {"kubernetes": "unknown"})
+    # A server that takes no read is sent no write, for which a silent one would be given a minute.
+    assert "accessreviews" not in refused.err
     cluster.fault("kube-recover")
 
 

@@ -14,6 +14,7 @@ from tpuctl.cloud.records import Record, StatusCondition, Switch
 from tpuctl.errors import NotFound, Unreachable, UsageError
 from tpuctl.settings import ClusterRef
 
+_READ_SECONDS = 20  # as in Google's library; this read is where a command learns that GKE is silent
 _UPDATE_SECONDS = 3600
 
 OnBusy = Callable[[Busy], None] | None
@@ -140,7 +141,7 @@ def version_key(version: str) -> tuple[int, ...]:
 
 def get_cluster(google: Google, ref: ClusterRef) -> GkeCluster:
     try:
-        return google.get(CONTAINER, f"v1/{ref.path}", into=GkeCluster)
+        return google.call(CONTAINER, "GET", f"v1/{ref.path}", into=GkeCluster, read_seconds=_READ_SECONDS)
     except NotFound as error:
         fix = "Check --project, --location and --cluster."
         raise NotFound(f"There is no cluster {ref}.", fix=fix) from error

@@ -14,6 +14,7 @@ from tpuctl.cluster.slices import Slice
 from tpuctl.concurrency import Task, map_concurrently, start
 from tpuctl.errors import Denied, NotFound, TimedOut, TpuctlError, Unauthenticated, Unreachable, UsageError
 from tpuctl.kube import resources
+from tpuctl.kube.records import Record
 from tpuctl.provision.checks import cluster_checks as inside
 from tpuctl.provision.checks import google_checks as outside
 from tpuctl.provision.checks.permission_checks import check_google_permissions, check_kubernetes_rights
@@ -152,6 +153,11 @@ def _cluster_checks(session: Session, gke: GkeCluster | None, layout: Task[Layou
         message = f"Namespace {namespace} has no default ComputeClass to strand slice jobs."
         yield found.stranding or outside.ok("namespace-default-class", message)
 
+    def rights() -> Iterable[Finding]:
+        # An access review is sent as a write, which a silent server may hold three times as long as a read.
+        kube.call("GET", "/version", into=Record)
+        return check_kubernetes_rights(kube)
+
     return {
         "controller-versions": lambda: inside.check_versions(installed.result().deployments),
         "controller-health": lambda: inside.check_health(installed.result()),
@@ -164,5 +170,5 @@ def _cluster_checks(session: Session, gke: GkeCluster | None, layout: Task[Layou
         "cordons": lambda: check_cordons(fleet.result()),
         "namespace-default-class": default_class,
         "stuck-slices": lambda: inside.check_slices(kube.list_if_installed(resources.SLICE, into=Slice)),
-        "kubernetes-permissions": lambda: check_kubernetes_rights(kube),
+        "kubernetes-permissions": rights,
     }

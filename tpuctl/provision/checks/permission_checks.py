@@ -65,7 +65,7 @@ def check_google_permissions(session: Session) -> Iterator[Finding]:
     for project, permissions in wanted.items():
         if missing := missing_permissions(session.google, project, permissions):
             message = f"On project {project} you lack {listed(missing)}."
-            fix = "Ask for a role that has them; docs/pools.md names the roles."
+            fix = "Ask for a role that has them; docs/permissions.md names the roles."
             yield Finding("warning", "google-permissions", message, fix)
         else:
             yield Finding("ok", "google-permissions", f"You hold what setup needs on project {project}.", "")
