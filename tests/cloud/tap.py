@@ -10,7 +10,6 @@ from aiohttp import web
 from yarl import URL
 
 from tests.harness import background
-from tpuctl.provision.hardware.pools import DEFAULT_POLICY
 from tpuctl.sandbox.options import CLUSTER, LOCATION, PROJECT, ZONE
 from tpuctl.sandbox.serving import listening, relay, streaming_client
 
@@ -59,19 +58,14 @@ def ask(sandbox, method, path, body=None):
     ).json()
 
 
-def add_policy(sandbox, name=DEFAULT_POLICY):
-    """Spares a command the seconds it takes to import Compute Engine's library."""
+def strangers_pool(sandbox, name, target):
     policy = {
         "type": "HIGH_THROUGHPUT",
         "acceleratorTopology": "4x4x4",
         "acceleratorTopologyMode": "PROVISION_ONLY",
     }
     path = f"/compute/v1/projects/{PROJECT}/regions/{LOCATION}/resourcePolicies"
-    ask(sandbox, "POST", path, {"name": name, "workloadPolicy": policy})
-    return sandbox
-
-
-def strangers_pool(sandbox, name, target):
+    ask(sandbox, "POST", path, {"name": "theirs", "workloadPolicy": policy})
     pool = {
         "name": name,
         "initialNodeCount": 16,
@@ -79,7 +73,7 @@ def strangers_pool(sandbox, name, target):
         "placementPolicy": {"policyName": "theirs"},
         "config": {"machineType": "tpu7x-standard-4t", "reservationAffinity": {"values": [target]}},
     }
-    ask(add_policy(sandbox, "theirs"), "POST", f"{CLUSTER_PATH}/nodePools", {"nodePool": pool})
+    ask(sandbox, "POST", f"{CLUSTER_PATH}/nodePools", {"nodePool": pool})
     background.eventually(lambda: tpu_pools(sandbox)[name]["status"] != "PROVISIONING")
 
 

@@ -8,7 +8,7 @@ from contextlib import suppress
 
 import pytest
 
-from tests.cloud.tap import add_policy, strangers_pool, tapped, tpu_pools
+from tests.cloud.tap import strangers_pool, tapped, tpu_pools
 from tests.harness.background import eventually
 from tests.setup.scenery import (
     await_running,
@@ -28,7 +28,7 @@ from tpuctl.tpu.topology import CUBE
 @pytest.fixture(scope="module")
 def cluster(small_sandbox):
     """Ours: `mine` and `borrowed` (on the foreign pool). Not ours: `theirs`, `waiting` and Slice `manual`."""
-    sandbox = add_policy(small_sandbox)
+    sandbox = small_sandbox
     change(sandbox, "setup", "--count=3")
     for name in ("mine", "theirs"):
         start_job(sandbox, name, "4x4x4", by_hand=name == "theirs")

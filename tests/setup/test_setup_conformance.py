@@ -5,7 +5,6 @@ import re
 
 import pytest
 
-from tests.cloud.tap import add_policy
 from tests.setup.scenery import (
     change,
     findings,
@@ -60,7 +59,7 @@ def test_the_exported_script_leaves_setup_nothing_to_do(real, tool, tmp_path):
 
 def test_the_real_releases_install_with_their_webhooks_last_and_never_drift(real, reference):
     change(real, "cleanup", "--all")
-    add_policy(real).env["TPUCTL_MANIFESTS_DIR"] = str(reference / "upstream")
+    real.env["TPUCTL_MANIFESTS_DIR"] = str(reference / "upstream")
     assert not [name for name in names(real, resources.CRD) if name.endswith("x-k8s.io")]
     # Every write is sent with strict validation, here against the upstream CRDs.
     requests = writes_in(real.run("setup", "--yes", "-v", *CHOICES, check=True).err)

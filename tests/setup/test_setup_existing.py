@@ -1,6 +1,5 @@
 """Clusters that someone else set up."""
 
-from tests.cloud.tap import add_policy
 from tests.setup.scenery import (
     KUEUE,
     KUEUE_CONFIG,
@@ -43,7 +42,7 @@ def test_the_guides_cluster_is_adopted_and_its_queue_migrated(sandbox_factory):
     def customise(deployment, config_map):
         config_map["data"][CONFIG_KEY] += "# Slow images.\nwaitForPodsReady:\n  timeout: 40m\n"
 
-    sandbox = add_policy(sandbox_factory(sub_blocks=1))
+    sandbox = sandbox_factory(sub_blocks=1)
     install_by_hand(sandbox, "v0.16.6", customise)
     create_by_hand(sandbox, guide_queue())
 

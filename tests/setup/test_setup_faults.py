@@ -1,7 +1,6 @@
 import json
 import re
 
-from tests.cloud.tap import add_policy
 from tests.setup.scenery import KUEUE, KUEUE_CONFIG, change, findings, get, having, pools, written
 from tpuctl.provision.installation.restarts import is_unconfirmed
 
@@ -20,7 +19,7 @@ def kill_after(sandbox, request, *flags):
 
 
 def test_a_rerun_finishes_what_a_killed_run_began(sandbox_factory):
-    sandbox = add_policy(sandbox_factory(sub_blocks=2, pool_seconds=1))
+    sandbox = sandbox_factory(sub_blocks=2, pool_seconds=1)
     kill_after(sandbox, r"PATCH \S+/deployments/kueue", "--no-slice-reuse")
     kill_after(sandbox, r"POST \S+/nodePools", "--no-slice-reuse")
     change(sandbox, "setup", "--no-slice-reuse")
@@ -33,7 +32,7 @@ def test_a_rerun_finishes_what_a_killed_run_began(sandbox_factory):
 
 
 def test_two_runs_at_once_on_a_flaky_day_then_a_stock_out(sandbox_factory):
-    sandbox = add_policy(sandbox_factory(sub_blocks=3))
+    sandbox = sandbox_factory(sub_blocks=3)
     sandbox.fault("google-flaky", percent=20)
     sandbox.fault("lose-create-reply")
     sandbox.fault("kube-errors", count=4, method="PATCH")

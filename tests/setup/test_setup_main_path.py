@@ -1,4 +1,4 @@
-from tests.cloud.tap import add_policy, tpu_pools
+from tests.cloud.tap import tpu_pools
 from tests.setup.scenery import findings, kueue_config, names, pools, writes_in
 from tpuctl.kube import resources
 
@@ -11,8 +11,6 @@ tpuctl slices list
 
 
 def test_from_a_reservation_to_a_job_and_back(sandbox, tmp_path):
-    if sandbox.backend != "small":
-        add_policy(sandbox)
     result = sandbox.program("bash", "-ec", SCRIPT, cwd=tmp_path, check=True)
     # Whether a real slice controller keeps the Slice for reuse is up to its build.
     keeps_slice = sandbox.backend != "controllers"

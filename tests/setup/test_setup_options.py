@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.cloud.tap import add_policy, tpu_pools
+from tests.cloud.tap import tapped, tpu_pools
 from tests.setup.scenery import (
     KUEUE,
     KUEUE_CONFIG,
@@ -37,7 +37,7 @@ def cluster(small_sandbox):
     assert "+        - --reuse-slices=false" in dry_run.out
     refusal = small_sandbox.run("setup", "-v")
     assert (refusal.code, "--yes" in refusal.err, writes_in(refusal.err)) == (2, True, [])
-    change(add_policy(small_sandbox), "setup", *CHOICES)
+    change(small_sandbox, "setup", *CHOICES)
     return small_sandbox
 
 
@@ -109,6 +109,32 @@ def test_one_mirror_never_stands_for_another(cluster, tmp_path):
     (tmp_path / "kueue-v0.17.8.yaml").rename(tmp_path / "kueue.yaml")
     result = cluster.run("setup", "--dry-run", "--manifests-dir", tmp_path)
     assert (result.code, "holds Kueue v0.17.8, not v0.18.6" in result.err) == (2, True)
+
+
+def test_a_reservation_setting_hides_no_pool_from_cleanup_or_from_its_name(cluster):
+    elsewhere, name = {"TPUCTL_RESERVATION": "another"}, min(tpu_pools(cluster))
+    assert written(change(cluster, "pools", "delete", name, "--dry-run", env=elsewhere)) == {
+        ("NodePool", name)
+    }
+    change(cluster, "cleanup", env=elsewhere)
+    assert tpu_pools(cluster) == {}
+
+
+def test_a_run_that_is_cut_short_says_which_pools_it_made(cluster):
+    def answer(call):
+        if call.method == "POST" and b"any002" in call.content:
+            return 403, {"error": {"message": "The role was just taken away."}}
+        return None
+
+    with tapped(cluster, answer) as tap:
+        changes = change(cluster, "setup", "--by=block", "--count=2", "--parallel=1", env=tap.env, code=4)
+    assert [item["action"] for item in changes.values() if item["kind"] == "NodePool"] == [
+        "created",
+        "failed",
+    ]
+    # Naming the default outranks the remembered --by block.
+    planned = having(change(cluster, "setup", "--by=sub-block", "--dry-run"), "created")
+    assert planned and not [name for _, name in planned if "-any" in name]
 
 
 @pytest.mark.parametrize(

@@ -51,8 +51,9 @@ def _pool_request(
     ] = None,
     healthy_only: Annotated[bool, option("--healthy-only", None, "Skip degraded sub-blocks.")] = False,
     by: Annotated[
-        By, option("--by", None, "Aim each pool at a sub-block, or let GKE pick in the block.")
-    ] = By.sub_block,
+        By | None,
+        option("--by", None, "Aim each pool at a sub-block (the default), or let GKE pick in the block."),
+    ] = None,
     policy: Annotated[Text, option("--policy", "NAME", "Workload policy to use, or to create.")] = None,
     service_account: Annotated[
         Text, option("--service-account", "EMAIL", "Service account of the nodes.")
@@ -78,7 +79,7 @@ def _pool_request(
         sub_blocks=tuple(sub_blocks or ()),
         count=count,
         healthy_only=healthy_only,
-        by=by.value,
+        by=by.value if by else None,
         policy=policy,
         service_account=service_account,
         disk_type=disk_type,

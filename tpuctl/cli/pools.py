@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import typer
@@ -66,7 +67,7 @@ def create(
 
     plan = plan_pools(run.session, replace(request, include_foreign=include_foreign))
     run.out.info(f"Cluster {run.session.cluster_ref}, reservation {plan.layout.reservation.name}")
-    return _carry_out(run, plan.changes, lambda: apply_pools(run.session, plan), dry_run)
+    return _carry_out(run, plan.changes, partial(apply_pools, run.session, plan), dry_run)
 
 
 @command(
@@ -102,18 +103,21 @@ def delete(
     steps = plan_deletion(run.session, selection)
     changes = [step.change for step in steps]
     run.out.info(f"Cluster {run.session.cluster_ref}")
-    return _carry_out(run, changes, lambda: apply_steps(run.session, steps, parallel), dry_run)
+    return _carry_out(run, changes, partial(apply_steps, run.session, steps, parallel), dry_run)
 
 
 def _carry_out(
-    run: Invocation, changes: Sequence[Change], apply: Callable[[], list[Change]], dry_run: bool
+    run: Invocation, changes: Sequence[Change], apply: Callable[[list[Change]], None], dry_run: bool
 ) -> int:
     from tpuctl.provision.hardware.pool_apply import RESUME
+    from tpuctl.provision.outcome import outcome_of
 
     acts = not dry_run and any(change.action in ("created", "deleted") for change in changes)
     if acts:
         show_plan(run, changes, {})
         confirm_plan(run, changes)
         run.on_interrupt = RESUME
-        changes = apply()
+        results: list[Change] = []
+        apply(results)
+        changes = outcome_of(changes, results).changes
     return show_result(run, changes, {}, dry_run=dry_run, followed=acts)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from msgspec.structs import replace
 
 from tpuctl.cloud.clusters import GkeCluster, set_slice_controller
+from tpuctl.cloud.failures import Busy
 from tpuctl.cluster.namespaces import read_namespace
 from tpuctl.concurrency import start
 from tpuctl.diffs import manifest_diff
@@ -16,9 +17,9 @@ from tpuctl.provision.checks.cluster_checks import check_versions, supports_sub_
 from tpuctl.provision.checks.permission_checks import ADMIN_FIX, missing_rights
 from tpuctl.provision.checks.room_check import check_restart_room, check_room, read_cpu_nodes
 from tpuctl.provision.choices import Choices
-from tpuctl.provision.hardware import pool_apply, pool_memory
+from tpuctl.provision.hardware import pool_memory
 from tpuctl.provision.hardware.pool_request import PoolRequest
-from tpuctl.provision.hardware.pools import PoolPlan, apply_policy, plan_pools
+from tpuctl.provision.hardware.pools import PoolPlan, apply_pools, plan_pools
 from tpuctl.provision.hardware.static_pools import slicing_part
 from tpuctl.provision.installation.access_plan import plan_access
 from tpuctl.provision.installation.components import ADD_ONS, COMPONENTS
@@ -27,6 +28,7 @@ from tpuctl.provision.installation.install import Installer
 from tpuctl.provision.installation.inventory import read_inventory
 from tpuctl.provision.installation.queue_plan import plan_queues
 from tpuctl.provision.installation.steps import Step
+from tpuctl.provision.outcome import Outcome, outcome_of
 from tpuctl.provision.teardown.cordons import check_cordons
 from tpuctl.provision.waits import await_definitions
 from tpuctl.reports import Change, Finding, listed
@@ -58,12 +60,6 @@ class SetupPlan:
     @property
     def changes(self) -> list[Change]:
         return [self.add_on, *self.pool_changes, *(step.change for step in self.steps)]
-
-
-@dataclass(frozen=True)
-class Outcome:
-    changes: list[Change]
-    errors: list[TpuctlError]
 
 
 def plan_setup(session: Session, choices: Choices, pool_request: PoolRequest | None) -> SetupPlan:
@@ -180,27 +176,26 @@ class _GoogleSide:
     def outcome(self) -> Outcome:
         planned = [self._plan.add_on, *self._plan.pool_changes]
         try:
-            pools = self._pools.result()
+            self._pools.result()
         except TpuctlError as error:
-            unfinished = [item for item in planned if item.action == "created" and item not in self._done]
-            failed = {item: replace(item, action="failed", detail=error.message) for item in unfinished}
-            return Outcome([failed.get(item, item) for item in planned], [error])
-        return Outcome([*planned[: len(planned) - len(pools)], *pools], [])
+            return outcome_of(planned, self._done, error)
+        return outcome_of(planned, self._done)
 
     def _enable(self) -> None:
         if self._plan.enables:
             session = self._session
             session.reporter.status("Enabling GKE's slice controller")
-            set_slice_controller(session.google, session.cluster_ref, True)
+            set_slice_controller(session.google, session.cluster_ref, True, on_busy=self._report_busy)
             self._done.append(self._plan.add_on)
             session.reporter.changed(self._plan.add_on)
 
-    def _create_pools(self) -> list[Change]:
-        pools = self._plan.pools
-        if pools:
-            self._done.extend(apply_policy(self._session, pools))
+    def _report_busy(self, busy: Busy) -> None:
+        self._session.reporter.status(f"Backing off. {busy.message}")
+
+    def _create_pools(self) -> None:
+        if self._plan.pools:
+            apply_pools(self._session, self._plan.pools, self._done, after=self.enabling)
         self.enabling.result()
-        return pool_apply.apply_steps(self._session, pools.steps, pools.parallel) if pools else []
 
 
 def plan_diff(plan: SetupPlan) -> Iterator[str]:

@@ -31,28 +31,29 @@ def refuse_busy_pools(session: Session, steps: Sequence[PoolStep]) -> list[PoolS
     ]
 
 
-def apply_steps(session: Session, steps: Sequence[PoolStep], parallel: int) -> list[Change]:
+def apply_steps(session: Session, steps: Sequence[PoolStep], parallel: int, results: list[Change]) -> None:
+    """Each pool joins `results` as it ends, so an error does not hide those that were done by then."""
     # A job may have started while the plan waited for consent.
     checked = refuse_busy_pools(session, steps)
     for step in checked:
         if step.change.action == "failed":
+            results.append(step.change)
             session.reporter.changed(step.change)
-    results = _Run(session, [step for step in checked if step.work]).results(parallel)
-    return [results.get(step.name, step.change) if step.work else step.change for step in checked]
+    if work := [step for step in checked if step.work]:
+        _Run(session, work, results).finish(parallel)
 
 
 class _Run:
-    def __init__(self, session: Session, steps: list[PoolStep]) -> None:
+    def __init__(self, session: Session, steps: list[PoolStep], results: list[Change]) -> None:
         self._reporter = session.reporter
         self._steps = steps
+        self._results = results
         self._pools = PoolOperations(session.google, session.cluster_ref, self._report_busy)
         self._lock = threading.Lock()
-        self._done: dict[str, Change] = {}
+        self._done: set[str] = set()
         self._unreachable: list[Unreachable] = []
 
-    def results(self, parallel: int) -> dict[str, Change]:
-        if not self._steps:
-            return {}
+    def finish(self, parallel: int) -> None:
         self._report_progress()
         try:
             map_concurrently(self._carry_out, self._steps, limit=parallel)
@@ -66,7 +67,6 @@ class _Run:
             self._reporter.status("")
         if len(self._unreachable) == len(self._steps):
             raise self._unreachable[0]
-        return self._done
 
     def _carry_out(self, step: PoolStep) -> None:
         change = step.change
@@ -79,7 +79,8 @@ class _Run:
                 self._unreachable.append(error)
             change = replace(change, action="failed", detail=f"{error.message} {error.detail}".strip())
         with self._lock:
-            self._done[step.name] = change
+            self._done.add(step.name)
+            self._results.append(change)
             self._reporter.changed(change)
             self._report_progress()
 

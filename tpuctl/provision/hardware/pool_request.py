@@ -25,7 +25,8 @@ class PoolRequest:
     count: int | None = None
     """How many pools the selection should have in all, those that exist included."""
     healthy_only: bool = False
-    by: Literal["sub-block", "block"] = "sub-block"
+    by: Literal["sub-block", "block"] | None = None
+    """None aims at sub-blocks too, unless setup remembers otherwise."""
     policy: str | None = None
     service_account: str | None = None
     disk_type: str | None = None

@@ -9,7 +9,7 @@ from tpuctl.cloud.failures import OperationFailed
 from tpuctl.cloud.policies import PolicySpec, create_policy, delete_policy, find_policy
 from tpuctl.cloud.pools import list_pools
 from tpuctl.cloud.records import region_of
-from tpuctl.concurrency import start
+from tpuctl.concurrency import Task, start
 from tpuctl.errors import NotFound, Rejected, UsageError
 from tpuctl.provision.hardware.pool_apply import apply_steps, refuse_busy_pools
 from tpuctl.provision.hardware.pool_plan import POOL, Planner, PoolStep, idle_step
@@ -141,19 +141,18 @@ def _choose_policy(session: Session, request: PoolRequest, pools: list[PoolState
     return spec, False
 
 
-def apply_policy(session: Session, plan: PoolPlan) -> list[Change]:
-    """What was made."""
-    missing = [change for change in plan.policy_changes if change.action == "created"]
-    for change in missing:
-        create_policy(session.google, plan.policy)
-        session.reporter.changed(change)
-    return missing
-
-
-def apply_pools(session: Session, plan: PoolPlan) -> list[Change]:
-    """Reports each change as it happens. A pool that fails is a `failed` line, not an error."""
-    apply_policy(session, plan)
-    return [*plan.policy_changes, *apply_steps(session, plan.steps, plan.parallel)]
+def apply_pools(
+    session: Session, plan: PoolPlan, results: list[Change], *, after: Task[None] | None = None
+) -> None:
+    """A pool that fails is a `failed` result, not an error. The pools also wait for `after`."""
+    for change in plan.policy_changes:
+        if change.action == "created":
+            create_policy(session.google, plan.policy)
+            results.append(change)
+            session.reporter.changed(change)
+    if after:
+        after.result()
+    apply_steps(session, plan.steps, plan.parallel, results)
 
 
 @dataclass(frozen=True)
@@ -164,6 +163,8 @@ class PoolSelection:
     blocks: tuple[str, ...] = ()
     sub_blocks: tuple[str, ...] = ()
     include_foreign: bool = False
+    any_reservation: bool = False
+    """Whether to look beyond the reservation that the settings name. Names always do."""
 
 
 def plan_deletion(session: Session, selection: PoolSelection, *, check_use: bool = True) -> list[PoolStep]:
@@ -191,8 +192,8 @@ def _selected(session: Session, selection: PoolSelection) -> list[PoolState]:
     pools = [
         state for state in read_pools(session) if not selection.names or state.pool.name in selection.names
     ]
-    settings = session.settings
-    if not (selection.blocks or selection.sub_blocks or settings.reservation):
+    confined = session.settings.reservation and not (selection.names or selection.any_reservation)
+    if not (selection.blocks or selection.sub_blocks or confined):
         return pools
     layout = read_layout(session)
     pools = [state for state in pools if state.draws_on(layout.reservation)]

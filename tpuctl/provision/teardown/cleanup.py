@@ -3,22 +3,20 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from msgspec.structs import replace
-
 from tpuctl.cluster.occupancy import read_occupancy
 from tpuctl.concurrency import map_concurrently, start
 from tpuctl.errors import Denied, TpuctlError
 from tpuctl.kube import resources
 from tpuctl.provision.hardware import pools as pool_operations
 from tpuctl.provision.hardware.pool_apply import apply_steps
-from tpuctl.provision.hardware.pool_plan import PoolStep, idle_step
+from tpuctl.provision.hardware.pool_plan import POOL, PoolStep, idle_step
 from tpuctl.provision.hardware.pool_request import MAX_OPERATIONS
-from tpuctl.provision.setup import Outcome
+from tpuctl.provision.outcome import Outcome, outcome_of
 from tpuctl.provision.teardown.cordons import Cordons, cordoned_pools
 from tpuctl.provision.teardown.tenants import Tenant, read_tenants, slice_tenants
 from tpuctl.provision.teardown.uninstall import Removal, plan_removal, remove
 from tpuctl.provision.waits import await_gone
-from tpuctl.reports import Action, Change, counted, listed
+from tpuctl.reports import Change, counted, listed
 from tpuctl.session import Session
 from tpuctl.tpu.fleet import Fleet
 
@@ -80,7 +78,8 @@ def plan_cleanup(session: Session, request: CleanupRequest) -> CleanupPlan:
     """Reads only, and raises unless it could read everything."""
     every_pool = {pool.name for pool in session.connect_gke().node_pools if pool.is_tpu7x}
     reading = start(read_tenants, session.kube)
-    steps = pool_operations.plan_deletion(session, pool_operations.PoolSelection(), check_use=False)
+    selection = pool_operations.PoolSelection(any_reservation=True)
+    steps = pool_operations.plan_deletion(session, selection, check_use=False)
     tenants, occupancy = reading.result()
     own = {step.name for step in steps if step.work}
     doomed, spared = _sort_out(tenants, own, every_pool, request)
@@ -134,20 +133,10 @@ def apply_cleanup(session: Session, plan: CleanupPlan) -> Outcome:
         remove(session, plan.removal, results)
         results += [pool_operations.remove_policy(session, change) for change in plan.policies]
     except TpuctlError as error:
-        return Outcome(_merged(plan.changes, results, "failed", error.message), [error])
+        return outcome_of(plan.changes, results, error)
     finally:
         session.reporter.status("")
-    return Outcome(_merged(plan.changes, results, "skipped", "it changed after the plan was made"), [])
-
-
-def _merged(planned: Sequence[Change], results: Sequence[Change], action: Action, why: str) -> list[Change]:
-    """The plan, with what became of each line."""
-    actual = {(item.kind, item.namespace, item.name): item for item in results}
-    merged = []
-    for item in planned:
-        undone = replace(item, action=action, detail=why) if item.action == "deleted" else item
-        merged.append(actual.pop((item.kind, item.namespace, item.name), undone))
-    return [*merged, *actual.values()]
+    return outcome_of(plan.changes, results)
 
 
 def _empty_pools(session: Session, plan: CleanupPlan, results: list[Change]) -> None:
@@ -163,14 +152,17 @@ def _empty_pools(session: Session, plan: CleanupPlan, results: list[Change]) -> 
         _end_work(session, [item for item in doomed if item.resource != resources.SLICE], results)
         _delete_slices(session, doomed, going, results)
         dying = going  # from here on, Ctrl-C or a timeout must not open them to jobs again
-        deletions = apply_steps(session, pools, MAX_OPERATIONS)
-        results += deletions
-        dying = {change.name for change in deletions if change.action == "deleted"}
+        apply_steps(session, pools, MAX_OPERATIONS, results)
+        dying = _deleted_pools(results)
     except Denied:
-        dying = set()
+        dying = _deleted_pools(results)
         raise
     finally:
         cordons.lift(but=dying)
+
+
+def _deleted_pools(results: Sequence[Change]) -> set[str]:
+    return {change.name for change in results if (change.kind, change.action) == (POOL, "deleted")}
 
 
 def _still_true(session: Session, plan: CleanupPlan) -> tuple[list[Tenant], list[PoolStep]]:
