@@ -26,13 +26,20 @@ class FreshLab(Lab):
             yield server
 
 
-parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-parser.add_argument("--only", nargs="+", choices=SUITES, default=list(SUITES))
-parser.add_argument("--sizes", nargs="+", choices=commands.SIZES, default=list(commands.SIZES))
-parser.add_argument("--runs", type=int, default=3, help="timed runs of each command, after one to warm up")
-options = parser.parse_args()
+def main():
+    parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SUITES, default=list(SUITES))
+    parser.add_argument("--sizes", nargs="+", choices=commands.SIZES, default=list(commands.SIZES))
+    parser.add_argument(
+        "--runs", type=int, default=3, help="timed runs of each command, after one to warm up"
+    )
+    options = parser.parse_args()
 
-print(f"{os.cpu_count()} cores, Python {sys.version.split()[0]}, medians of {options.runs} runs")
-with FreshLab() as lab:
-    missed = [name for name in options.only if not SUITES[name].run(lab, options)]
-sys.exit(f"Targets missed in: {', '.join(missed)}" if missed else 0)
+    print(f"{os.cpu_count()} cores, Python {sys.version.split()[0]}, medians of {options.runs} runs")
+    with FreshLab() as lab:
+        missed = [name for name in options.only if not SUITES[name].run(lab, options)]
+    sys.exit(f"Targets missed in: {', '.join(missed)}" if missed else 0)
+
+
+if __name__ == "__main__":
+    main()
