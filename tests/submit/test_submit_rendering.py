@@ -200,6 +200,8 @@ def test_usage_errors_exit_2_and_large_shapes_warn(tpuctl):
         (["train.yaml"], "put -f before it"),
         (["--command", "python train.py"], "after --"),
         (["--", "python train.py"], "Leave out the quotes"),
+        (["python", "train.py"], "after --"),
+        (["--"], "No command follows"),
     ):
         result = tpuctl("submit", "--topology=2x2x1", *mistake)
         assert (result.code, advice in result.err) == (2, True)
