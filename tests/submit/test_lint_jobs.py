@@ -117,6 +117,9 @@ CASES = [
     (jobset(), {(*JOB, "parallelism"): "8"}, {"wrong-type", "pod-count"}),
     (jobset(), {("metadata", "labels", "team"): "a b"}, {"label-invalid"}),
     (jobset(), {("kind",): "Jobset"}, {"kind-unsupported"}),
+    (jobset(), {("kind",): "JobSte"}, {"kind-unsupported"}),
+    (jobset(), {("kind",): "Job Set.yaml"}, {"kind-unsupported"}),
+    (jobset(), {("apiVersion",): "ray.io/v1", ("kind",): "RayCronJob"}, set()),
     (jobset(), {("apiVersion",): "batch/v1"}, {"api-version"}),
     (jobset(), {("spec",): None}, {"field-missing"}),
     (

@@ -1,6 +1,7 @@
 """Offline checks of jobs and their companion documents."""
 
 from collections.abc import Iterator
+from difflib import get_close_matches
 
 from tpuctl.documents import Document
 from tpuctl.flaws import Flaw, located
@@ -75,11 +76,17 @@ def _flaws(manifest: Manifest) -> Iterator[Flaw]:
 
 
 def _not_a_job(manifest: Manifest) -> Iterator[Flaw]:
-    for kind in JOB_KINDS:
-        if kind.lower() == manifest["kind"].lower().removesuffix("s"):
-            yield Flaw(
-                ("kind",), "kind-unsupported", f"There is no kind {manifest['kind']}.", f"Write {kind}."
-            )
+    written = manifest["kind"]
+    # Another API may well have a kind with a like name.
+    alike = get_close_matches(written.lower(), [kind.lower() for kind in JOB_KINDS], n=1, cutoff=0.8)
+    for kind, version in _API_VERSIONS.items():
+        near = kind.lower() in alike and manifest["apiVersion"] == version
+        if near or kind.lower() == written.lower().removesuffix("s"):
+            yield Flaw(("kind",), "kind-unsupported", f"There is no kind {written}.", f"Write {kind}.")
+            break
+    else:
+        if not (written.isascii() and written.isalnum()):
+            yield Flaw(("kind",), "kind-unsupported", f"There is no kind {written}.", "Correct its spelling.")
     for group in pod_templates(manifest):
         if group.topology_text and dig(manifest, "metadata", "labels", labels.QUEUE_NAME):
             message = f"The slice webhook does not serve a {manifest['kind']}, so no Slice is made for it."
