@@ -5,7 +5,7 @@ import copy
 import pytest
 
 from tests.harness import recordings
-from tests.jobs.scenes import Scene
+from tests.jobs.scenes import Scene, event
 from tpuctl.kube import resources
 
 LIFE = {
@@ -51,6 +51,17 @@ def test_each_stage_of_a_life(lab, name):
     assert row.items() <= detail.items()
     slices = [each["metadata"]["name"] for each in server.data["objects"] if each["kind"] == "Slice"]
     assert [each["name"] for each in detail["slices"]] == slices
+
+
+def test_the_timeline_tells_a_long_wait_once(small_server):
+    scene = Scene("stuck-capacity-busy")
+    scene.remove("Event")
+    for free in range(3):
+        said = event(scene.workload, "Pending", f"fits only {free} out of 4")
+        scene.add(said | {"metadata": said["metadata"] | {"name": f"pending-{free}"}})
+    timeline = small_server(scene.objects).run("jobs", "describe", "train", "-o", "json").json["timeline"]
+    waits = [(item["message"], item["count"]) for item in timeline if item["reason"] == "Pending"]
+    assert waits == [("fits only 2 out of 4", 3)]
 
 
 def test_an_eviction_stays_visible_after_its_events_expire(small_server):

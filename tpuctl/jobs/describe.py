@@ -1,8 +1,10 @@
 """One job in full, with its history."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from datetime import datetime
+from itertools import groupby
 
 import msgspec
 
@@ -113,7 +115,18 @@ def _timeline(facts: Facts, events: list[Event]) -> list[Moment]:
     merged = (msgspec.structs.replace(moment, count=count) for moment, count in alike.items())
     # The sort is stable, so what happened within one second keeps this order.
     ordered = sorted(merged, key=lambda item: item.time.timestamp() if item.time else float("inf"))
-    return [Moment(born, job.kind, "Created", ""), *ordered]
+    return [Moment(born, job.kind, "Created", ""), *_without_recounts(ordered)]
+
+
+def _without_recounts(moments: list[Moment]) -> Iterator[Moment]:
+    """While a job waits, Kueue says so anew whenever its count of nodes moves. The last count stays."""
+
+    def gist(moment: Moment) -> object:
+        return re.sub(r"[0-9]+", "", moment.message) if moment.reason == "Pending" else object()
+
+    for _, alike in groupby(moments, gist):
+        run = list(alike)
+        yield msgspec.structs.replace(run[-1], count=sum(moment.count for moment in run))
 
 
 def _conditions(facts: Facts) -> Iterator[Moment]:
