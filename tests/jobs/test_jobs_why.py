@@ -128,6 +128,49 @@ def a_tainted_node_in_every_cube(s):
         nodes[0]["spec"]["taints"].append({"key": "quarantine", "effect": "NoSchedule"})
 
 
+@case(BUSY, "never-fits", "is cordoned", "repaired")
+def a_cordon_is_no_taint_to_tolerate(s):
+    for node in s.all("Node"):
+        node["spec"]["unschedulable"] = True
+        node["spec"]["taints"].append({"key": "node.kubernetes.io/unschedulable", "effect": "NoSchedule"})
+
+
+@case(BUSY, "taint", "spot")
+def the_flavor_has_a_taint_of_its_own(s):
+    s.kueue_says("couldn't assign flavors to pod set worker: untolerated taint {spot NoSchedule} in flavor f")
+
+
+@case(BUSY, "never-fits", "no TPU7x nodes", "tpuctl setup")
+def no_nodes(s):
+    s.remove("Node")
+
+
+@case(BUSY, "never-fits", "Choose fewer replicas")
+def too_many_replicas_to_go_across_blocks(s):
+    s.ask("4x4x4", 20)
+
+
+@case(BUSY, "never-fits", f"select the node label {labels.ACTIVE_TOPOLOGY}", "--topology 4x4x8")
+def the_selector_of_a_static_slice(s):
+    s.end("second")
+    s.template["spec"]["nodeSelector"][labels.ACTIVE_TOPOLOGY] = "4x4x8"
+
+
+@case("stuck-cpu-not-in-queue", "queue-inactive", "cq is stopped", "requests cpu", "Drop the request")
+def a_stopped_queue_does_not_hide_a_lasting_fault(s):
+    s.queue["spec"]["stopPolicy"] = "Hold"
+
+
+@case(ADMITTED, "slice-failed", "is being deleted under the job")
+def someone_deletes_a_slice(s):
+    s.one("Slice")["metadata"] |= {"deletionTimestamp": "2020-01-01T00:00:00Z", "finalizers": ["gke"]}
+
+
+@case(ADMITTED, "none", "The job is being deleted")
+def someone_deletes_the_job(s):
+    s.job["metadata"] |= {"deletionTimestamp": "2020-01-01T00:00:00Z", "finalizers": ["foregroundDeletion"]}
+
+
 @case(BUSY, "never-fits", "DEGRADED", "without --healthy-only")
 def healthy_only_on_degraded_cubes(s):
     s.ask("4x4x52")

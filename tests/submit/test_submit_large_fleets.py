@@ -1,5 +1,6 @@
 """On a large fleet `submit` reads only some nodes, and must still say what all of them would."""
 
+import copy
 import random
 import re
 
@@ -27,9 +28,9 @@ def listed_cubes(count, blocks=1):
 
 @pytest.fixture
 def cluster(small_server):
-    def start(cubes, *objects):
+    def start(cubes, *objects, queues=QUEUES):
         nodes = (node for each in cubes for node in each)
-        return small_server([*recordings.slicing_crds(), *QUEUES, *nodes, *objects])
+        return small_server([*recordings.slicing_crds(), *queues, *nodes, *objects])
 
     return start
 
@@ -66,6 +67,42 @@ def test_a_refusal_rests_on_every_node(cluster):
     result, reads = submit(cluster(listed_cubes(3, blocks=8)), "4x8x8")
     assert (result.code, reads) == (1, ["sample", "whole"])
     assert "the largest, res-block-0001, has 3" in result.err
+
+
+def test_a_taint_on_the_first_nodes_is_not_taken_for_the_fleets(cluster):
+    cubes = listed_cubes(11)
+    for node in (node for each in cubes[:-1] for node in each):
+        node["spec"]["taints"].append({"key": "quarantine", "effect": "NoSchedule"})
+    assert submit(cluster(cubes), "4x4x4")[0].json["warnings"] == []
+
+
+def test_static_nodes_at_the_start_of_the_list_hide_no_refusal(cluster):
+    cubes = listed_cubes(14)
+    for node in (node for each in cubes[:-1] for node in each):
+        node["metadata"]["labels"] = {labels.ACCELERATOR: labels.TPU7X}
+    relabel(cubes[-1], labels.SUB_BLOCK_NAME, "res-block-0001-subblock-0001")
+    # With no flavor to place by, only the size of the blocks is judged.
+    server = cluster(cubes, queues=[item for item in QUEUES if item["kind"] != "ResourceFlavor"])
+    assert "res-block-0001, has 1" in submit(server, "4x4x8")[0].err
+
+
+def test_the_warning_counts_on_busy_cubes_beyond_the_first_nodes(cluster):
+    cubes = listed_cubes(20)
+    for nodes in cubes[-4:]:
+        relabel(nodes, labels.BLOCK, "second")
+        relabel(nodes, labels.BLOCK_NAME, "res-block-0002")
+    jobs = [item for index, nodes in enumerate(cubes[:-3]) for item in occupy(f"job-{index}", nodes)]
+    result, _ = submit(cluster(cubes, *jobs), "4x4x8 --replicas 2 --across-blocks")
+    assert "room for 1 replica, and job-16 holds the missing cube" in result.json["warnings"][0]
+
+
+def test_a_full_quota_is_named_before_busy_cubes_and_needs_no_more_nodes(cluster):
+    cubes, queues = listed_cubes(11), copy.deepcopy(QUEUES)
+    [spec] = (item["spec"] for item in queues if item["kind"] == "ClusterQueue")
+    spec["resourceGroups"][0]["flavors"][0]["resources"][0]["nominalQuota"] = 11 * 64
+    jobs = [item for index, nodes in enumerate(cubes) for item in occupy(f"job-{index}", nodes)]
+    result, reads = submit(cluster(cubes, *jobs, queues=queues), "4x4x4")
+    assert ("has 0 of its 704 left" in result.json["warnings"][0], reads) == (True, ["sample"])
 
 
 def test_a_hand_made_slice_beyond_the_first_nodes_is_still_avoided(cluster):

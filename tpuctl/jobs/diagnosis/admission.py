@@ -16,9 +16,13 @@ from tpuctl.tpu.fit import Request
 from tpuctl.tpu.fleet import Fleet
 from tpuctl.tpu.scheduling import NodeRules, expression_holds
 from tpuctl.tpu.topology import CUBE
-from tpuctl.tpu.workloads import PodGroup, pod_groups, slice_groups
+from tpuctl.tpu.workloads import MAX_POD_SETS, PodGroup, pod_groups, slice_groups
 
 _RUNNING = ("", "None")
+# Kueue passes over such a node whatever a job tolerates.
+_TAINTS_OF_A_NODE_THAT_IS_DOWN = {
+    f"node.kubernetes.io/{state}" for state in ("not-ready", "unreachable", "unschedulable")
+}
 
 
 def blockers(
@@ -253,7 +257,7 @@ def _size(request: Request, fleet: Fleet) -> Iterator[Reason]:
             f"{request} needs {counted(needed, 'cube')} in one block, "
             f"and the largest, {fleet.block_name(largest)}, has {sizes[largest]}."
         )
-    if apart >= request.replicas:
+    if request.replicas <= min(apart, MAX_POD_SETS):
         fix = "Submit with --across-blocks, which places each slice by itself."
     else:
         less = "fewer replicas or a smaller topology" if apart else "a smaller topology"
@@ -268,6 +272,7 @@ def _taint(group: PodGroup, flavors: list[Flavor], fleet: Fleet) -> Iterator[Rea
     ]
     rules = NodeRules({}, (), tolerations)
     everywhere = set.intersection(*(set(host.taints) for host in fleet.hosts.values()))
+    everywhere = {taint for taint in everywhere if taint.key not in _TAINTS_OF_A_NODE_THAT_IS_DOWN}
     if taint := rules.untolerated(sorted(everywhere, key=str)):
         yield Reason(
             "taint",

@@ -32,6 +32,8 @@ def interpret(text: str, job: Job) -> Reason | None:
     ) and f'resource "{labels.TPU_RESOURCE}"' not in text:
         summary = f"The nodes that would suit have less {found[1]} to spare than a pod requests. {said}"
         return Reason("unknown", summary, f"Submit again with less {found[1]}, unless other pods hold it.")
+    if "untolerated taint" in text and "to fit" not in text:  # the flavor's own, which no node need have
+        return Reason("taint", said, "Add that toleration to the pod template and submit again.", True)
     return _no_room(text)
 
 

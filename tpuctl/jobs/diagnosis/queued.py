@@ -10,7 +10,8 @@ from tpuctl.jobs.diagnosis import kueue_text
 from tpuctl.jobs.diagnosis.admission import blockers
 from tpuctl.jobs.diagnosis.facts import Facts
 from tpuctl.jobs.diagnosis.reasons import Cause, Reason, sentence
-from tpuctl.jobs.diagnosis.shortage import quota_in_use, shortage
+from tpuctl.jobs.diagnosis.shortage import shortage
+from tpuctl.jobs.linting.lint_slices import demands
 from tpuctl.reports import listed
 from tpuctl.tpu import labels
 
@@ -36,7 +37,7 @@ def why_queued(facts: Facts) -> Reason:
     if not reason and eviction and workload.status.holds("QuotaReserved"):
         return eviction
     if not (reason := reason or _competition(facts, workload)):
-        return eviction or _unexplained(workload)
+        return eviction or _selects_a_slice(job, workload) or _unexplained(workload)
     return reason._replace(summary=f"{eviction.summary} {reason.summary}") if eviction else reason
 
 
@@ -74,16 +75,22 @@ def _held_by_check(facts: Facts, workload: Workload) -> Reason:
 def _blocker(facts: Facts, workload: Workload | None) -> Reason | None:
     job, (queues, occupancy, namespace_labels) = facts.job, facts.surroundings
     queue = queues.behind(job.queue)
-    # Causes that what Kueue did already rules out, or that `shortage` words better.
-    ruled_out: set[Cause] = {"never-fits"}
+    ruled_out: set[Cause] = set()  # by what Kueue did already
     if workload:
         ruled_out.add("priority-class-missing")
         counted = {name for request in workload.status.resource_requests for name in request.resources}
         if queue and counted and counted <= queue.covered:  # Kueue can be told to overlook resources
             ruled_out.add("resource-not-in-queue")
     fleet = occupancy.fleet if occupancy else None
-    found = blockers(job.manifest, job.namespace, queues, fleet, namespace_labels)
-    if reason := next((item for item in found if item.cause not in ruled_out), None):
+    every = blockers(job.manifest, job.namespace, queues, fleet, namespace_labels)
+    found = [item for item in every if item.cause not in ruled_out]
+    # `shortage` words a lack of cubes better.
+    if reason := next((item for item in found if item.cause != "never-fits"), None):
+        # A stopped queue starts again, and its jobs' owners would otherwise wait for that in vain.
+        lasting = next((item for item in found if item.permanent), None)
+        if lasting and not reason.permanent:
+            summary = f"{reason.summary} Even without that it could not start. {lasting.summary}"
+            return reason._replace(summary=summary, fix=lasting.fix)
         return reason
     wants_tpu7x = job.slice_groups or any(group.asks_tpu7x for group in job.groups)
     if queue and queues.is_slicing(queue) and wants_tpu7x and not job.asks_for_slices:
@@ -117,9 +124,7 @@ def _competition(facts: Facts, workload: Workload) -> Reason | None:
     short = shortage(job.manifest, occupancy, queues, queue, workload)
     if short and short.cause != "no-capacity":
         return short
-    if quota := quota_in_use(job.manifest, occupancy, queue, workload):
-        return quota
-    if said and said.cause not in ("no-capacity", "never-fits", "taint"):
+    if said and (said.permanent or said.cause not in ("no-capacity", "never-fits", "taint")):
         return said
     partly_hidden = facts.unknown & {"other_namespaces", "flavors"}
     return short or (said if partly_hidden else _behind_another(facts, workload, occupancy, queue))
@@ -173,6 +178,19 @@ def _eviction(workload: Workload, occupancy: Occupancy | None) -> Reason | None:
     if failure := workload.status.holds("TPUSliceFailure"):
         return Reason(cause, sentence(f"The job was evicted ({failure.reason}): {failure.message}"), fix)
     return Reason(cause, sentence(f"The job was evicted ({evicted.reason}): {evicted.message}"), fix)
+
+
+def _selects_a_slice(job: Job, workload: Workload) -> Reason | None:
+    """The fit rule overlooks these selectors, which an idle Slice can satisfy by chance."""
+    keys = (labels.ACTIVE_TOPOLOGY, labels.ACTIVE_SLICE)
+    key = next((key for key in keys for group in job.slice_groups if any(demands(group, key))), None)
+    if not (key and workload.pending_text):
+        return None
+    return Reason(
+        "never-fits",
+        f"The job's pods select the node label {key}, which a node has only while it is in a Slice.",
+        f"Delete the job, and submit it again with `tpuctl submit -f FILE --topology {job.topology}`.",
+    )
 
 
 def _unexplained(workload: Workload) -> Reason:

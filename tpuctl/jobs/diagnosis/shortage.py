@@ -1,6 +1,7 @@
 """Whether there are cubes and quota for all of a job's pod sets, and what to do if not."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
@@ -16,10 +17,31 @@ from tpuctl.reports import listed
 from tpuctl.tpu import labels
 from tpuctl.tpu.fit import Request, place
 from tpuctl.tpu.fleet import Fleet
+from tpuctl.tpu.workloads import MAX_POD_SETS
 
 
 def shortage(
     job: Manifest, occupancy: Occupancy, queues: Queues, queue: ClusterQueue, workload: Workload | None = None
+) -> Reason | None:
+    """What can never pass comes first, then quota, which Kueue checks before it looks for cubes."""
+    cubes = _lack_of_cubes(job, occupancy, queues, queue, workload)
+    if cubes and cubes.cause != "no-capacity":
+        return cubes
+    return _quota_in_use(job, occupancy, queue, workload) or cubes
+
+
+def requests_by_flavor(
+    job: Manifest, queues: Queues, queue: ClusterQueue, *, whole: bool
+) -> Iterator[list[Request]]:
+    """The job's requests as each of the queue's flavors would have them placed."""
+    for flavor in queues.flavors_of(queue) or ():
+        topology = (queues.topologies or {}).get(flavor.spec.topology_name)
+        levels = frozenset(level.node_label for level in topology.spec.levels) if topology else frozenset()
+        yield [item._replace(levels=levels) for item in requests_of(job, flavor, whole=whole)]
+
+
+def _lack_of_cubes(
+    job: Manifest, occupancy: Occupancy, queues: Queues, queue: ClusterQueue, workload: Workload | None
 ) -> Reason | None:
     """None if the job fits now in any of the queue's flavors, or if they may not be read."""
     if workload:  # Slices left from before an eviction are about to go.
@@ -27,18 +49,15 @@ def shortage(
         others = (use for use in occupancy.slices if mine not in use.slice.claimants[:1])
         occupancy = occupancy.narrowed(occupancy.fleet, others)
     reasons = []
-    for flavor in queues.flavors_of(queue) or ():
-        topology = (queues.topologies or {}).get(flavor.spec.topology_name)
-        levels = frozenset(level.node_label for level in topology.spec.levels) if topology else frozenset()
-        requests = [item._replace(levels=levels) for item in requests_of(job, flavor, whole=not workload)]
+    for requests in requests_by_flavor(job, queues, queue, whole=not workload):
         if not (reason := _judge(occupancy, requests, workload.pending_text if workload else "")):
             return None
         reasons.append(reason)
     return min(reasons, key=lambda reason: reason.cause != "no-capacity", default=None)
 
 
-def quota_in_use(
-    job: Manifest, occupancy: Occupancy, queue: ClusterQueue, workload: Workload | None = None
+def _quota_in_use(
+    job: Manifest, occupancy: Occupancy, queue: ClusterQueue, workload: Workload | None
 ) -> Reason | None:
     """None if enough is left, or if that cannot be told."""
     limits = [chip_limit(queue, flavor) for flavor in queue.tpu_flavors]
@@ -95,6 +114,8 @@ def _judge(occupancy: Occupancy, requests: list[Request], kueue_says: str) -> Re
 
 
 def _never(idle: Occupancy, requests: list[Request], room: Room) -> Reason:
+    if not room.blocks:
+        return Reason("never-fits", room.summary, "Run `tpuctl doctor`; `tpuctl setup` makes the node pools.")
     kinds = {item.kind for block in room.blocks for item in block.unusable}
     if "taint" in kinds and not any(block.free for block in room.blocks):
         anything = [{"operator": "Exists"}]
@@ -113,7 +134,8 @@ def _never(idle: Occupancy, requests: list[Request], room: Room) -> Reason:
 
 def _way_round(occupancy: Occupancy, requests: list[Request]) -> str | None:
     """A looser request that would fit."""
-    if not _misfit(occupancy, [request._replace(across_blocks=True) for request in requests]):
+    apart = [request._replace(across_blocks=True) for request in requests]
+    if sum(request.replicas for request in apart) <= MAX_POD_SETS and not _misfit(occupancy, apart):
         return "Submitted with --across-blocks it would fit: all replicas of one replicatedJob share a block."
     lenient = [
         item._replace(

@@ -37,6 +37,8 @@ def diagnose(facts: Facts) -> Diagnosis:
 
 def explain(facts: Facts) -> Reason:
     job = facts.job
+    if job.object.metadata.deletion_timestamp and not job.finished:
+        return Reason("none", "The job is being deleted.", "", routine=True)
     match job.state:
         case "succeeded":
             return Reason("none", "The job has succeeded.", "")
@@ -48,7 +50,7 @@ def explain(facts: Facts) -> Reason:
             return why_queued(facts)
         case "forming":
             return _slice_trouble(facts) or _after_eviction(job, _forming(facts))
-    if trouble := _slice_trouble(facts) or _lost_nodes(job):
+    if trouble := _slice_trouble(facts) or _lost_slice(facts) or _lost_nodes(job):
         return trouble
     if job.state == "running":
         degraded = [item.name for item in facts.slices if item.state == "ACTIVE_DEGRADED"]
@@ -166,6 +168,15 @@ def _after_eviction(job: Job, reason: Reason) -> Reason:
             history = sentence(f"It was evicted before: {past.message.removeprefix('Previously: ')}")
             return reason._replace(summary=f"{reason.summary} {history}", routine=False)
     return reason
+
+
+def _lost_slice(facts: Facts) -> Reason | None:
+    """For an admitted job. Before that, a Slice that is going is left over from an eviction."""
+    going = (item for item in facts.slices if item.made_by_kueue and item.metadata.deletion_timestamp)
+    if not (item := next(going, None)):
+        return None
+    summary = f"Slice {item.name} is being deleted under the job."
+    return Reason("slice-failed", summary, "Wait: Kueue requeues the job and makes new Slices.")
 
 
 def _lost_nodes(job: Job) -> Reason | None:

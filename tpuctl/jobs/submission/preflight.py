@@ -2,17 +2,18 @@
 
 from collections.abc import Iterator
 
+from tpuctl.cluster.occupancy import Occupancy
 from tpuctl.cluster.slices import Slice
 from tpuctl.errors import TpuctlError, UsageError
 from tpuctl.jobs.diagnosis.admission import blockers, requests_of
 from tpuctl.jobs.diagnosis.reasons import Reason
-from tpuctl.jobs.diagnosis.shortage import quota_in_use, shortage
+from tpuctl.jobs.diagnosis.shortage import requests_by_flavor, shortage
 from tpuctl.jobs.submission.facts import Facts
 from tpuctl.jobs.submission.request import DEFAULT_QUEUE
 from tpuctl.manifests import Manifest, dig
 from tpuctl.reports import Finding, listed
 from tpuctl.tpu import labels
-from tpuctl.tpu.fit import place, survey
+from tpuctl.tpu.fit import Request, place, survey
 from tpuctl.tpu.fleet import Fleet
 from tpuctl.tpu.scheduling import REQUIRED_TERMS
 from tpuctl.tpu.topology import CUBE
@@ -43,20 +44,25 @@ def is_settled(job: Manifest, facts: Facts) -> bool:
     """
     if facts.extent == "whole" or not facts.occupancy:
         return True
-    fleet = facts.occupancy.fleet
-    if not fleet.block_sizes() or _hand_made(facts):
+    if not facts.occupancy.fleet.block_sizes() or _hand_made(facts):
         return False
     causes = {finding.rule for finding in check(job, facts)}
     if causes & {"never-fits", "taint"}:
         return False
-    if "no-capacity" not in causes:
+    if "no-capacity" not in causes or not (queue := facts.queues.behind(_queue_of(job))):
         return True
-    # The warning names the block that is closest to having room, so each must show enough of its busy cubes.
     return facts.extent == "spare" and all(
-        block.usable >= request.needed_per_block
-        for request in requests_of(job)
-        for block in survey(fleet, request, facts.occupancy.holders)
-        if block.free
+        _shows_what_is_missing(facts.occupancy, request)
+        for requests in requests_by_flavor(job, facts.queues, queue, whole=True)
+        for request in requests
+    )
+
+
+def _shows_what_is_missing(occupancy: Occupancy, request: Request) -> bool:
+    """The warning names the fewest busy cubes that would make room, so each block must show enough."""
+    return all(
+        len(block.busy) >= -len(block.free) % request.needed_per_block
+        for block in survey(occupancy.fleet, request, occupancy.holders)
     )
 
 
@@ -85,7 +91,7 @@ def _competition(job: Manifest, facts: Facts) -> Reason | None:
     occupancy, queue = facts.occupancy, facts.queues.behind(_queue_of(job))
     if not (occupancy and queue and slice_groups(job)):
         return None
-    reason = shortage(job, occupancy, facts.queues, queue) or quota_in_use(job, occupancy, queue)
+    reason = shortage(job, occupancy, facts.queues, queue)
     if not reason:
         return None
     if reason.cause not in ("no-capacity", "quota"):
