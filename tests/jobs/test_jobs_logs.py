@@ -10,7 +10,7 @@ from aiohttp import web
 
 from tests.harness import background, servers
 from tests.jobs.scenes import Scene, condition, exited, pod
-from tpuctl.jobs.logs import MOST_READS, MOST_STREAMS
+from tpuctl.jobs.logs.following import MOST_CONNECTIONS
 from tpuctl.kube import resources
 from tpuctl.sandbox.serving import listening
 
@@ -85,11 +85,8 @@ def test_choosing_workers(cluster):
     assert logs("--worker", "10,1-2").out == "[train-worker-0-2-a0] hello\n[train-worker-0-10-a0] hello\n"
     line = logs("--failed", "--tail", "1", "-o", "json").json
     assert (line["worker"], line["text"]) == (65, "Traceback")
-    assert [logs(*bad).code for bad in (("--worker", "512"), ("--worker", "3-1"), ("-c", "nope"))] == [
-        2,
-        2,
-        2,
-    ]
+    for bad in ("--worker 512", "--worker 3-1", "-c nope", "-c nope --all -f"):
+        assert logs(*bad.split()).code == 2
 
 
 def test_one_unreadable_pod_does_not_hide_the_rest(cluster):
@@ -118,17 +115,34 @@ def test_following_gives_each_line_once_across_a_drop_and_a_restart(cluster):
         assert (process.stdout.read(), process.wait()) == ("last\n", 0)
 
 
+def test_following_ends_when_kueue_gives_up_on_the_job(cluster):
+    cluster.add(pod(0))
+    with cluster.popen("jobs", "logs", "train", "-f", "--timeout", "60s") as process:
+        assert process.stdout.readline() == "hello\n"
+        [name] = (item["metadata"]["name"] for item in cluster.kube.list(resources.WORKLOAD, into=dict))
+        status = {"status": {"admissionChecks": [{"name": "slices", "state": "Rejected"}]}}
+        cluster.kube.patch(resources.WORKLOAD, name, "default", status, subresource="status")
+        assert process.wait() == 0
+
+
 def test_following_512_pods_keeps_few_connections_and_admits_what_it_missed(cluster):
     cluster.add(*map(pod, range(512)))
     with cluster.popen("jobs", "logs", "train", "--all", "-f", "-o", "json", "--timeout", "250s") as process:
         lines = [process.stdout.readline() for _ in range(512)]
-        assert cluster.kubelet.most_open <= MOST_STREAMS + MOST_READS
+        assert cluster.kubelet.most_open <= MOST_CONNECTIONS
         cluster.request(
             "DELETE", resources.POD.path("train-worker-7-63-a0", "default"), {"gracePeriodSeconds": 0}
         )
         assert "1 container went away" in process.stderr.readline()
         for log in cluster.kubelet.logs.values():
             log.append(b"bye")
+        # A pod that is being deleted does not wait for its turn, which would come last.
+        cluster.request(
+            "DELETE", resources.POD.path("train-worker-7-61-a0", "default"), {"gracePeriodSeconds": 600}
+        )
+        while (line := json.loads(lines[-1]))["worker"] != 509 or line["text"] != "bye":
+            lines.append(process.stdout.readline())
+        assert len(lines) < 512 + 450
         # A worker's old pod is read to its end, although a new one has taken its number.
         cluster.add(pod(510, "Pending", {"waiting": {}}, attempt=1))
         finish(cluster)

@@ -150,7 +150,9 @@ def logs(
     timestamps: Annotated[bool, typer.Option("--timestamps", help="Show the time of each line.")] = False,
 ) -> None:
     """Print the output of one worker, of several or of all."""
-    from tpuctl.jobs.logs import LogLine, LogRequest, follow_logs, read_logs
+    from tpuctl.jobs.logs.following import follow_logs
+    from tpuctl.jobs.logs.reader import LogLine, LogRequest
+    from tpuctl.jobs.logs.reading import read_logs
     from tpuctl.jobs.workers import Choice, parse_workers
 
     if sum(map(bool, (worker, everyone, failed, pod))) > 1:

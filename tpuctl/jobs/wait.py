@@ -19,7 +19,7 @@ from tpuctl.errors import TimedOut, TpuctlError, UsageError
 from tpuctl.jobs.diagnosis.facts import WARNINGS, Activity, Facts, slices_of
 from tpuctl.jobs.diagnosis.reasons import Reason
 from tpuctl.jobs.diagnosis.why import explain
-from tpuctl.jobs.logs import last_lines
+from tpuctl.jobs.logs.reader import last_lines
 from tpuctl.jobs.pods import first_failure, pod_progress
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube

@@ -62,7 +62,11 @@ class Choice:
             chosen = [
                 (number, pod) for number, pod in newest if self.everyone or number in (self.workers or (0,))
             ]
-        return [Source(number, pod, name) for number, pod in chosen for name in self._containers(job, pod)]
+        found = [Source(number, pod, name) for number, pod in chosen for name in self._containers(job, pod)]
+        if chosen and not found and self.container not in _declared_containers(job):
+            names = listed(sorted(_declared_containers(job)))
+            raise UsageError(f"{job.name} has no container {self.container}.", fix=f"Choose from: {names}.")
+        return found
 
     def _containers(self, job: Job, pod: Pod) -> list[str]:
         names = [item.name for item in pod.spec.containers]
@@ -76,9 +80,13 @@ class Choice:
         if self.failed and pod.failed_container:
             return [pod.failed_container.name]
         # Leaves out injected sidecars, which may come first.
-        declared = {item.get("name") for group in job.groups for item in group.containers}
+        declared = _declared_containers(job)
         own = [name for name in names if name in declared] or names
         return own if self.everyone else own[:1]
+
+
+def _declared_containers(job: Job) -> set[str]:
+    return {str(item.get("name")) for group in job.groups for item in group.containers}
 
 
 def parse_workers(texts: Iterable[str]) -> tuple[int, ...]:

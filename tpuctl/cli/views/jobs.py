@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tpuctl.jobs.describe import JobDetail
     from tpuctl.jobs.diagnosis.why import Diagnosis
     from tpuctl.jobs.listing import JobRow
-    from tpuctl.jobs.logs import LogLine
+    from tpuctl.jobs.logs.reader import LogLine
 
 _STATE_STYLES = {"running": "green", "succeeded": "dim", "failed": "bold red", "suspended": "magenta"}
 
