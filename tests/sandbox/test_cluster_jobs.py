@@ -61,7 +61,8 @@ def test_an_idle_slice_is_reused_and_one_in_the_way_is_deleted(bench):
         SLICE, eventually(lambda: bench.list(SLICE))[0]["metadata"]["name"], KueueAcInUse="False"
     )
     assert idle["metadata"]["name"].startswith("s-4x4x8-")
-    assert labels.OWNER_WORKLOAD not in idle["metadata"]["annotations"]
+    # The status and the metadata are written one after the other.
+    eventually(lambda: labels.OWNER_WORKLOAD not in bench.list(SLICE)[0]["metadata"]["annotations"])
 
     bench.apply(jobset("second", "4x4x8", seconds="inf"))
     workload = bench.wait(WORKLOAD, "second", Admitted="True")

@@ -78,6 +78,14 @@ class NodeRules(NamedTuple):
         return None
 
 
+def selector_holds(selector: Manifest, object_labels: Mapping[str, str]) -> bool:
+    """A label selector. An empty one selects everything."""
+    exact: Mapping[str, str] = dig(selector, "matchLabels", default={})
+    return exact.items() <= object_labels.items() and all(
+        expression_holds(item, object_labels) for item in dig(selector, "matchExpressions", default=[])
+    )
+
+
 def expression_holds(expression: Mapping[str, Any], object_labels: Mapping[str, str]) -> bool:
     """One entry of `matchExpressions`."""
     actual, values = object_labels.get(expression.get("key", "")), expression.get("values") or []

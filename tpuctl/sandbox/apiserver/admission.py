@@ -12,10 +12,10 @@ from yarl import URL
 from tpuctl.sandbox.apiserver import kinds, patches
 from tpuctl.sandbox.apiserver.kinds import Kind, Object
 from tpuctl.sandbox.apiserver.ownership import Writer
-from tpuctl.sandbox.apiserver.selectors import selects
 from tpuctl.sandbox.apiserver.status import StatusError
 from tpuctl.sandbox.apiserver.store import Store
 from tpuctl.sandbox.serving import require_loopback
+from tpuctl.tpu.scheduling import selector_holds
 
 
 class Admission:
@@ -41,8 +41,11 @@ class Admission:
 
     def _selects(self, webhook: Object, obj: Object) -> bool:
         namespace = self._store.find(kinds.NAMESPACE, "", obj["metadata"].get("namespace", ""))
-        return selects(webhook.get("objectSelector", {}), obj) and (
-            namespace is None or selects(webhook.get("namespaceSelector", {}), namespace)
+        subjects = {"objectSelector": obj, "namespaceSelector": namespace}
+        return all(
+            selector_holds(webhook.get(field, {}), subject["metadata"].get("labels", {}))
+            for field, subject in subjects.items()
+            if subject
         )
 
     async def _review(self, webhook: Object, request: Object) -> Object:

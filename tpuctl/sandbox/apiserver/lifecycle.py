@@ -93,14 +93,12 @@ def _completed(kind: Kind, obj: Object) -> Object:
 
 
 def _established(crd: Object) -> Object:
-    since = crd["metadata"]["creationTimestamp"]
     reasons = {"NamesAccepted": "NoConflicts", "Established": "InitialNamesAccepted"}
     return {
         "acceptedNames": crd["spec"]["names"],
         "storedVersions": [kind.version for kind in kinds.defined_by(crd)[:1]],
         "conditions": [
-            {"type": condition, "status": "True", "reason": reason, "lastTransitionTime": since}
-            for condition, reason in reasons.items()
+            {"type": condition, "status": "True", "reason": reason} for condition, reason in reasons.items()
         ],
     }
 

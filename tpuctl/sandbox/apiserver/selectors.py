@@ -43,23 +43,6 @@ def matching(namespace: str, label_selector: str, field_selector: str) -> Filter
     return accepts
 
 
-def selects(selector: Object, obj: Object) -> bool:
-    """Whether a structured LabelSelector picks `obj`."""
-    exact = [
-        _Requirement(key, frozenset([value]), negated=False)
-        for key, value in selector.get("matchLabels", {}).items()
-    ]
-    expressions = [
-        _Requirement(
-            term["key"],
-            frozenset(term["values"]) if term.get("values") else None,
-            negated=term["operator"] in ("NotIn", "DoesNotExist"),
-        )
-        for term in selector.get("matchExpressions", ())
-    ]
-    return _all_hold(exact + expressions, obj["metadata"])
-
-
 def _all_hold(terms: list[_Requirement], metadata: Object) -> bool:
     labels = metadata.get("labels", {})
     return all(term.holds(labels.get(term.key)) for term in terms)

@@ -13,9 +13,10 @@ from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
 from tpuctl.sandbox.cluster import housekeeping
 from tpuctl.sandbox.cluster.addons import JOBSET, KUEUE, LWS, SLICE_CONTROLLER, Addons
-from tpuctl.sandbox.cluster.definitions import slice_definition
+from tpuctl.sandbox.cluster.compute_classes import add_compute_classes
+from tpuctl.sandbox.cluster.definitions import backdate_definitions, slice_definition
 from tpuctl.sandbox.cluster.deployments import roll_out_deployments
-from tpuctl.sandbox.cluster.extensions import EXTENSIONS
+from tpuctl.sandbox.cluster.gpu import add_gpus
 from tpuctl.sandbox.cluster.groups import run_leader_worker_sets, run_ray
 from tpuctl.sandbox.cluster.jobs import Jobs
 from tpuctl.sandbox.cluster.jobsets import run_jobsets
@@ -26,6 +27,7 @@ from tpuctl.sandbox.cluster.kueue.queues import report_queues
 from tpuctl.sandbox.cluster.kueue.scheduler import Scheduler
 from tpuctl.sandbox.cluster.logs import log_route
 from tpuctl.sandbox.cluster.loop import Loop, Reconcile
+from tpuctl.sandbox.cluster.metrics import serve_controller_metrics
 from tpuctl.sandbox.cluster.mishaps import Mishaps
 from tpuctl.sandbox.cluster.nodes import Heartbeats, Nodes, without_sub_slices
 from tpuctl.sandbox.cluster.objects import name_of
@@ -56,7 +58,9 @@ class Cluster:
         self.kubelet = Kubelet(self.store, self.addons, every_node=not options.real_controllers)
         self.kubelet_routes = [log_route(self.store, self.kubelet)]
         self.on_start: list[Callable[[], None]] = []
+        """Called once the kubelet listens, which a node's manifest needs."""
         self.once_running: list[Callable[[], None]] = []
+        """Called once the controllers run. The sandbox is not up until they return."""
         self.faults = Mishaps(self.store, self.loop, self.nodes, self.staging).faults()
         self._webhooks = Webhooks(self.store, self.addons, authority)
         self._stack = AsyncExitStack()
@@ -97,7 +101,8 @@ class Cluster:
             self.nodes.add(nodes)
 
     def remove_pool(self, name: str) -> None:
-        self.store.delete(*self.nodes.of_pool(name))
+        with self.loop.paused():
+            self.store.delete(*self.nodes.of_pool(name))
 
     def pool_has_slices(self, name: str) -> bool:
         members, partitions = set(map(name_of, self.nodes.of_pool(name))), Partitions(self.store)
@@ -112,14 +117,16 @@ class Cluster:
         else:
             self.loop.add(*self._stand_ins())
         self.loop.add(self.kubelet.reconcile)
-        for extend in EXTENSIONS:
-            extend(self)
+        serve_controller_metrics(self)
+        add_compute_classes(self)
+        add_gpus(self)
 
     def _stand_ins(self) -> list[Reconcile]:
         """In the order in which a job passes through them, so that one round carries it far."""
         store, while_up = self.store, self.addons.while_up
         return [
             self._webhooks.reconcile,
+            partial(backdate_definitions, store),
             partial(housekeeping.keep_namespaces, store),
             partial(housekeeping.taint_unready_nodes, store),
             partial(housekeeping.collect_garbage, store),

@@ -44,7 +44,9 @@ def _propagate(store: Store, owner: Obj, dependents: list[Obj]) -> None:
                 draft["metadata"]["ownerReferences"] = others or None
         store.set_finalizer(owner, "orphan", present=False)
     elif "foregroundDeletion" in finalizers_of(owner):
-        store.delete(*dependents, propagation="Foreground")
+        # A pod owns nothing, so it need not wait behind a finalizer.
+        store.delete(*(each for each in dependents if each["kind"] == "Pod"))
+        store.delete(*(each for each in dependents if each["kind"] != "Pod"), propagation="Foreground")
         if not dependents:
             store.set_finalizer(owner, "foregroundDeletion", present=False)
 

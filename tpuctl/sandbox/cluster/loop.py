@@ -10,6 +10,7 @@ from tpuctl.sandbox.cluster.store import Store
 
 Reconcile = Callable[[], None]
 _LONGEST_PAUSE = 3600
+_REST_PER_CPU_SECOND = 2
 
 
 @dataclass
@@ -28,7 +29,7 @@ class Loop:
         self._controllers: list[_Controller] = []
         self._turn = threading.Lock()
         self._door = threading.Lock()
-        self._stopping = False
+        self._stopping = threading.Event()
         self._thread = threading.Thread(target=self._run, name="controllers", daemon=True)
 
     def add(self, *reconcilers: Reconcile) -> None:
@@ -38,7 +39,7 @@ class Loop:
         self._thread.start()
 
     def stop(self) -> None:
-        self._stopping = True
+        self._stopping.set()
         self._store.changed.set()
         if self._thread.is_alive():
             self._thread.join()
@@ -62,13 +63,16 @@ class Loop:
             self._turn.release()
 
     def _run(self) -> None:
-        while not self._stopping:
+        while not self._stopping.is_set():
             self._store.changed.clear()
+            began = time.thread_time()
             for controller in self._controllers:
-                if self._is_due(controller) and not self._stopping:
+                if self._is_due(controller) and not self._stopping.is_set():
                     self._reconcile(controller)
+            # A round looks at every object, so on a large fleet one for each change would be quadratic.
+            self._stopping.wait((time.thread_time() - began) * _REST_PER_CPU_SECOND)
             pause = min(controller.due for controller in self._controllers) - time.monotonic()
-            if not self._stopping:
+            if not self._stopping.is_set():
                 self._store.changed.wait(min(pause, _LONGEST_PAUSE))
 
     def _is_due(self, controller: _Controller) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import cache
 
 import msgspec
@@ -10,7 +10,7 @@ import msgspec
 from tpuctl.kube import records
 from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster.objects import Obj, holds, labels_of
-from tpuctl.tpu.scheduling import NodeRules, Taint, expression_holds
+from tpuctl.tpu.scheduling import NodeRules, Taint, selector_holds
 
 PREFERRED_AFFINITY = ("affinity", "nodeAffinity", "preferredDuringSchedulingIgnoredDuringExecution")
 _BINARY_UNITS = (("Ti", 2**40), ("Gi", 2**30), ("Mi", 2**20), ("Ki", 2**10))
@@ -61,24 +61,11 @@ def has_labels(labels: Mapping[str, str], wanted: Mapping[str, str] | None) -> b
     return all(labels.get(key) == value for key, value in (wanted or {}).items())
 
 
-def _expressions_hold(labels: Mapping[str, str], expressions: Iterable[Obj] | None) -> bool:
-    return all(expression_holds(expression, labels) for expression in expressions or ())
-
-
-def selects(selector: Obj | None, labels: Mapping[str, str]) -> bool:
-    """A label selector: an empty one selects everything, a missing one nothing."""
-    return (
-        selector is not None
-        and has_labels(labels, selector.get("matchLabels"))
-        and _expressions_hold(labels, selector.get("matchExpressions"))
-    )
-
-
 def preference(spec: Obj, node: Obj) -> int:
     return sum(
         term["weight"]
         for term in dig(spec, *PREFERRED_AFFINITY, default=())
-        if _expressions_hold(labels_of(node), term["preference"].get("matchExpressions"))
+        if selector_holds(term["preference"], labels_of(node))
     )
 
 

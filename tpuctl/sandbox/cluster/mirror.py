@@ -39,7 +39,7 @@ class Mirror:
         self._custom = {resource.kind for resource in _CUSTOM}
         self._lock = threading.RLock()
         self._objects: defaultdict[str, dict[tuple[str, str], Obj]] = defaultdict(dict)
-        self._children: dict[str, dict[str, list[Obj]]] = {}
+        self._children: defaultdict[tuple[str, str], dict[str, Obj]] = defaultdict(dict)
         self._deleted: dict[str, None] = {}
         self._revision = 0
         self._changed_at: dict[str, int] = {}
@@ -87,12 +87,7 @@ class Mirror:
     def owned(self, kind: str, owner: Obj) -> list[Obj]:
         with self._lock:
             self._kinds_read.add(kind)
-            if kind not in self._children:
-                self._children[kind] = {}
-                for obj in self._objects[kind].values():
-                    for reference in owners_of(obj):
-                        self._children[kind].setdefault(reference["uid"], []).append(obj)
-            return self._children[kind].get(uid_of(owner), [])
+            return list(self._children.get((kind, uid_of(owner)), {}).values())
 
     def is_gone(self, reference: Obj, namespace: str) -> bool:
         """Asks the server when in doubt, since a child can be seen before its owner."""
@@ -136,6 +131,7 @@ class Mirror:
             known = self._objects[obj["kind"]].get(key)
             if uid_of(obj) not in self._deleted and (not known or _version(known) < _version(obj)):
                 self._objects[obj["kind"]][key] = obj
+                self._relink(known, obj)
                 self._touch(obj["kind"])
         return obj
 
@@ -147,14 +143,28 @@ class Mirror:
                 del self._deleted[next(iter(self._deleted))]
             if (known := self._objects[obj["kind"]].get(key)) and uid_of(known) == uid_of(obj):
                 del self._objects[obj["kind"]][key]
+                self._relink(known, None)
                 self._touch(obj["kind"])
+
+    def _relink(self, before: Obj | None, after: Obj | None) -> None:
+        if before:
+            for key in _family_keys(before):
+                del self._children[key][uid_of(before)]
+                if not self._children[key]:
+                    del self._children[key]
+        if after:
+            for key in _family_keys(after):
+                self._children[key][uid_of(after)] = after
 
     def _touch(self, kind: str) -> None:
         with self._lock:
             self._revision += 1
             self._changed_at[kind] = self._revision
-            self._children.pop(kind, None)
         self.changed.set()
+
+
+def _family_keys(obj: Obj) -> set[tuple[str, str]]:
+    return {(obj["kind"], owner["uid"]) for owner in owners_of(obj) if "uid" in owner}
 
 
 def _version(obj: Obj) -> int:

@@ -41,14 +41,8 @@ class Mishaps:
             "crash-controller": (self._crash, f"A controller crash-loops. [name={'|'.join(ADDONS)}]"),
             "repair": (self._repair, "Ends every fault of nodes, Slices and controllers."),
         }
-        return {name: Fault(summary, self._checked(stage)) for name, (stage, summary) in table.items()}
-
-    def _checked(self, stage: Callable[..., str]) -> Callable[[dict[str, str]], str]:
-        def apply(arguments: dict[str, str]) -> str:
-            with self._loop.paused():
-                return with_settings(stage)(arguments)
-
-        return apply
+        paused = self._loop.paused()
+        return {name: Fault(text, paused(with_settings(stage))) for name, (stage, text) in table.items()}
 
     def _hosts(self) -> list[Obj]:
         hosts = (node for node in self._store.all("Node") if labels.partition_id(CUBE) in labels_of(node))

@@ -2,11 +2,9 @@
 
 import time
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 
 from tpuctl.clock import now
 from tpuctl.concurrency import map_concurrently
-from tpuctl.errors import AlreadyExists
 from tpuctl.kube.resources import NODE, Resource
 from tpuctl.sandbox.cluster.objects import (
     Obj,
@@ -101,11 +99,7 @@ class Nodes:
         return node
 
     def add(self, nodes: Iterable[Obj]) -> None:
-        def create(node: Obj) -> None:
-            with suppress(AlreadyExists):
-                self._store.create("Node", node)
-
-        map_concurrently(create, nodes, limit=4)
+        self._store.create_missing(nodes)
 
     def of_pool(self, pool: str) -> list[Obj]:
         return [node for node in self._store.all("Node") if labels_of(node).get(labels.NODE_POOL) == pool]

@@ -5,14 +5,12 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from tpuctl.clock import Deadline
-from tpuctl.concurrency import map_concurrently
 from tpuctl.errors import AlreadyExists, Conflict, NotFound, TpuctlError
 from tpuctl.kube import resources
 from tpuctl.kube.client import Kube
-from tpuctl.manifests import Manifest, dig
+from tpuctl.manifests import dig
 from tpuctl.sandbox.cluster.mirror import Mirror, log
 from tpuctl.sandbox.cluster.objects import (
     Obj,
@@ -27,26 +25,18 @@ from tpuctl.sandbox.cluster.objects import (
     stamp,
     uid_of,
 )
+from tpuctl.sandbox.cluster.writer import Writer
 
 T = TypeVar("T")
 
 _RETRY_SECONDS = 1.0
-_WRITERS = 6
 _LONGEST_EVENT = 1024
-
-
-class _NoRetries(Deadline):
-    """The loop tries again by itself; retries in the client would hold up every other controller."""
-
-    @property
-    def expired(self) -> bool:
-        return True
 
 
 class Store(Mirror):
     def __init__(self, kube: Kube) -> None:
         super().__init__(kube)
-        self._writer = Kube(kube.context, deadline=_NoRetries())
+        self._writer = Writer(kube)
         self._due = math.inf
         self._complaints: set[str] = set()
 
@@ -93,7 +83,7 @@ class Store(Mirror):
         """A step that fails is tried again later, and the other items go on."""
         steps = [partial(step, item) for item in items]
         if together:
-            _concurrently(self.attempt, steps)
+            self._writer.for_all(self.attempt, steps)
         else:
             for one in steps:
                 self.attempt(one)
@@ -101,15 +91,19 @@ class Store(Mirror):
     def create(self, kind: str, obj: Obj) -> Obj:
         resource = self.resources[kind]
         body = {"apiVersion": resource.api_version, "kind": kind, **obj}
-        return self._remember(self._write("POST", resource.path(None, namespace_of(obj)), body))
+        return self._remember(self._writer.send("POST", resource.path(None, namespace_of(obj)), body))
 
-    def create_all(self, objects: Iterable[Obj]) -> None:
-        _concurrently(lambda obj: self.create(obj["kind"], obj), objects)
+    def create_missing(self, objects: Iterable[Obj]) -> None:
+        def create(obj: Obj) -> None:
+            with suppress(AlreadyExists):
+                self.create(obj["kind"], obj)
+
+        self._writer.for_all(create, objects)
 
     def create_for(self, owner: Obj, children: list[Obj]) -> None:
         """A refusal becomes an event on the owner, and is tried again later."""
         try:
-            self.create_all(children)
+            self._writer.for_all(lambda child: self.create(child["kind"], child), children)
         except TpuctlError as error:
             self.wake_in(_RETRY_SECONDS)
             if not isinstance(error, AlreadyExists) and self._is_news(uid_of(owner)):
@@ -135,16 +129,16 @@ class Store(Mirror):
                 with self.edit(obj) as draft:
                     change(draft)
                 return
-            obj = self._write("GET", self._path(obj), None)
+            obj = self._writer.send("GET", self._path(obj))
 
     def patch(self, obj: Obj, patch: Obj, subresource: str = "") -> Obj:
-        answer = self._write("PATCH", self._path(obj, subresource), patch)
+        answer = self._writer.send("PATCH", self._path(obj, subresource), patch)
         if is_deleting(answer) and not finalizers_of(answer) and obj["kind"] not in ("Pod", "Namespace"):
             self._forget(answer)
         return self._remember(answer)
 
     def patch_all(self, objects: Iterable[Obj], patch: Obj) -> None:
-        _concurrently(lambda obj: self.patch(obj, patch), objects)
+        self._writer.for_all(lambda obj: self.patch(obj, patch), objects)
 
     def set_finalizer(self, obj: Obj, finalizer: str, *, present: bool) -> None:
         if present != (finalizer in finalizers_of(obj)):
@@ -154,7 +148,7 @@ class Store(Mirror):
     def delete(self, *objects: Obj, propagation: str = "Background") -> None:
         """Pods get no grace: nothing runs in them."""
         alive = (obj for obj in objects if not is_deleting(obj))
-        _concurrently(partial(self._delete, propagation=propagation), alive)
+        self._writer.for_all(partial(self._delete, propagation=propagation), alive)
 
     def finish_deleting(self, pods: Iterable[Obj]) -> None:
         self.each((p for p in pods if dig(p, "metadata", "deletionGracePeriodSeconds")), self._delete)
@@ -163,7 +157,9 @@ class Store(Mirror):
         options = {"propagationPolicy": propagation, "gracePeriodSeconds": 0}
         answer: Obj = {}
         with suppress(NotFound):
-            answer = self._write("DELETE", self._path(obj), options | {"preconditions": {"uid": uid_of(obj)}})
+            answer = self._writer.send(
+                "DELETE", self._path(obj), options | {"preconditions": {"uid": uid_of(obj)}}
+            )
         if finalizers_of(answer):
             self._remember(answer)
         else:
@@ -171,11 +167,13 @@ class Store(Mirror):
 
     def bind(self, pod: Obj, node: str) -> None:
         binding = {"apiVersion": "v1", "kind": "Binding", "metadata": {"name": name_of(pod)}}
-        self._write("POST", self._path(pod, "binding"), binding | {"target": {"kind": "Node", "name": node}})
-        self._remember(self._write("GET", self._path(pod), None))
+        self._writer.send(
+            "POST", self._path(pod, "binding"), binding | {"target": {"kind": "Node", "name": node}}
+        )
+        self._remember(self._writer.send("GET", self._path(pod)))
 
     def finalize_namespace(self, namespace: Obj) -> None:
-        self._write("PUT", self._path(namespace, "finalize"), namespace | {"spec": {"finalizers": []}})
+        self._writer.send("PUT", self._path(namespace, "finalize"), namespace | {"spec": {"finalizers": []}})
 
     def event(self, obj: Obj, reason: str, message: str, *, warning: bool = False) -> None:
         namespace, now = namespace_of(obj) or "default", stamp()
@@ -193,16 +191,7 @@ class Store(Mirror):
             count=1,
         )
         with suppress(TpuctlError):  # as when its namespace is being deleted
-            self._write("POST", resources.EVENT.path(None, namespace), event)
+            self._writer.send("POST", resources.EVENT.path(None, namespace), event)
 
     def _path(self, obj: Obj, subresource: str = "") -> str:
         return self.resources[obj["kind"]].path(name_of(obj), namespace_of(obj), subresource)
-
-    def _write(self, method: str, path: str, body: Any) -> Obj:
-        media = "application/merge-patch+json" if method == "PATCH" else "application/json"
-        query = {"fieldManager": "sandbox"} if method in ("POST", "PATCH", "PUT") else None
-        return self._writer.call(method, path, query=query, body=body, media=media, into=Manifest)
-
-
-def _concurrently(call: Callable[[T], object], items: Iterable[T]) -> None:
-    map_concurrently(call, items, limit=_WRITERS)

@@ -11,14 +11,13 @@ from tpuctl.clock import now, parse_duration
 from tpuctl.provision.hardware.reservations import resolve
 from tpuctl.reports import counted
 from tpuctl.sandbox.cluster import Cluster
-from tpuctl.sandbox.faults import Fault, with_settings
+from tpuctl.sandbox.faults import Count, Fault, with_settings
 from tpuctl.sandbox.google.gke import GkeCluster
 from tpuctl.sandbox.google.node_pools import NodePools
 from tpuctl.sandbox.google.reservations import WINDOW, pending_maintenance
 from tpuctl.sandbox.google.world import Conditions, SubBlock, World
 from tpuctl.tpu.topology import HOSTS_PER_CUBE
 
-Count = Annotated[int, msgspec.Meta(ge=0)]
 Channel = Literal["RAPID", "REGULAR", "STABLE", "EXTENDED", "UNSPECIFIED"]
 
 _WHICH = "[sub-block=1]"

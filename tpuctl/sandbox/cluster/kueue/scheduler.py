@@ -14,7 +14,6 @@ from tpuctl.sandbox.cluster.kueue.workload import (
     is_active,
     seconds_since,
 )
-from tpuctl.sandbox.cluster.matching import selects
 from tpuctl.sandbox.cluster.objects import (
     Obj,
     condition,
@@ -30,6 +29,7 @@ from tpuctl.sandbox.cluster.objects import (
 )
 from tpuctl.sandbox.cluster.store import Store
 from tpuctl.tpu import labels
+from tpuctl.tpu.scheduling import selector_holds
 
 _REMEMBERED_REFUSALS = 1000
 
@@ -75,7 +75,8 @@ class Scheduler:
 
     def _assign(self, workload: Obj, queue: Obj) -> list[Obj]:
         namespace = self._store.get("Namespace", namespace_of(workload)) or {}
-        if not selects(queue["spec"].get("namespaceSelector"), labels_of(namespace)):
+        selector = queue["spec"].get("namespaceSelector")
+        if selector is None or not selector_holds(selector, labels_of(namespace)):
             raise DoesNotFit("Workload namespace doesn't match ClusterQueue selector")
         try:
             return self._assign_without(workload, queue, [])
