@@ -170,6 +170,7 @@ def test_a_forbidden_read_is_not_taken_for_an_idle_fleet(fleet):
         by_slices = proxy.run("capacity", "-o", "json", check=True)
         assert by_slices.json["chips"]["in_use"] == 196
         assert "Not every Workload can be read" in by_slices.err
+        assert "Not every Workload" in proxy.run("capacity", "--watch", "--timeout", "100ms", check=True).err
         proxy.fault("kube-errors", status=403, path="slices", count=99)
         for flags in ([], ["--watch"]):
             result = proxy.run("capacity", *flags)

@@ -65,7 +65,9 @@ def test_each_source_is_shown_or_said_to_be_missing(sandbox_factory):
 
     sandbox.run("setup", "--yes", check=True)
     for name in ("first", "second"):
-        sandbox.run("submit", name, "--topology", "4x4x8", "--wait", check=True)
+        sandbox.run(
+            "submit", name, "--topology", "4x4x8", "--env", "TPUCTL_SANDBOX_SECONDS=0", "--wait", check=True
+        )
         eventually(lambda: sandbox.kube.list(resources.SLICE, into=Slice)[0].released_at)
     sandbox.run("slices", "prune", "--yes", check=True)
     sandbox.fault("fail-cube")

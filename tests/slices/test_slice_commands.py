@@ -1,6 +1,8 @@
 """Listing, tracing, making and deleting Slices."""
 
 import json
+import os
+import pty
 
 import pytest
 
@@ -114,7 +116,7 @@ def test_describe(fleet):
 
 def test_trace_shows_the_error_that_the_admission_check_hides(recording):
     server = recording("stuck-slice-creation-failed")
-    result = server.run("slices", "trace", "train", "--timeout", "1s")
+    result = server.run("slices", "trace", "train", "--timeout", "100ms")
     line = next(line for line in result.out.splitlines() if "! SliceCreationFailed" in line)
     assert "has not enough nodes (expected 16, found 15)" in line
     assert "the admission check counts this as ACTIVATING" in line
@@ -128,6 +130,21 @@ def test_trace_flags_a_stuck_slice_and_recalls_an_eviction(fleet, recording):
     past = recording("life-5-readmitted").run("slices", "trace", "train", "--no-follow", "-o", "json").json
     events = [entry["event"] for entry in past]
     assert (events.count("Admitted"), events.count("EvictedDueToAdmissionCheck")) == (2, 1)
+
+
+def test_trace_puts_the_end_last_within_a_second(small_server):
+    workload, second = workload_on("brief", cube(1)), ago(1)
+    workload["metadata"]["creationTimestamp"] = second
+    workload["status"]["conditions"] = [
+        condition("Finished", True, "Succeeded") | {"lastTransitionTime": second}
+    ]
+    about = {"kind": "Workload", "name": name_of(workload)}
+    event = resources.EVENT.manifest(
+        "e", "default", involvedObject=about, reason="Admitted", lastTimestamp=second
+    )
+    server = small_server([*recordings.slicing_crds(), workload, event])
+    entries = server.run("slices", "trace", "brief", "--no-follow", "-o", "json", check=True).json
+    assert [entry["event"] for entry in entries] == ["Queued", "Admitted", "Finished"]
 
 
 def test_trace_leaves_out_what_nodes_did_before_the_job_and_tells_of_reuse(small_server):
@@ -150,6 +167,14 @@ def test_trace_leaves_out_what_nodes_did_before_the_job_and_tells_of_reuse(small
         "ACTIVE",
         "Reused",
     ]
+
+
+def test_trace_ends_with_a_job_that_has_no_workload(recording):
+    server = recording("stuck-no-priority-class")
+    with server.popen("slices", "trace", "train", "--timeout", "1m") as process:
+        assert "see `tpuctl jobs why train -n default`" in process.stdout.readline()
+        server.kube.delete(resources.JOBSET, "train", "default")
+        assert process.wait() == 0
 
 
 def test_trace_follows_a_slice_remade_under_the_same_name(small_server):
@@ -238,15 +263,39 @@ def test_delete_needs_a_flag_for_what_is_in_use(small_server):
         assert (refused.code, user in refused.err) == (2, True)
     assert (server.run("slices", "delete", "small").code, names(server)) == (2, before)
     server.run("slices", "delete", "small", "--yes", check=True)
-    server.run("slices", "delete", used, "--evict", "--yes", check=True)
+
+    def meanwhile(request):
+        if request.method == "DELETE" and request.path.endswith("/old"):
+            claim = {labels.USED_BY_WORKLOAD: "jobset-next-00000", labels.USED_BY_NAMESPACE: "default"}
+            server.kube.patch(resources.SLICE, "old", None, {"metadata": {"labels": claim}})
+        elif request.method == "DELETE":
+            server.kube.patch(resources.SLICE, used, None, {"metadata": {"labels": {"same": "job"}}})
+
+    with server.proxy(before=meanwhile) as proxy:
+        evicted = proxy.run("slices", "delete", used, "old", "--evict", "--yes", "-o", "json")
+    assert (evicted.code, outcome(evicted)) == (1, {used: "deleted", "old": "skipped"})
     assert names(server) == ["busy-by-hand", "fresh", "old"]
+
+
+def test_delete_spares_a_slice_on_which_a_pod_started_during_the_prompt(small_server):
+    server = small_server([*recordings.slicing_crds(), *cube(1), slice_on("mine", "4x4x4", cube(1))])
+    keyboard, terminal = pty.openpty()
+    with server.popen("slices", "delete", "mine", stdin=terminal, stderr=terminal) as process:
+        os.close(terminal)
+        shown = b""
+        while b"[y/N]" not in shown:
+            shown += os.read(keyboard, 4096)
+        server.kube.create(tpu_pod("late", cube(1)[0]))
+        os.write(keyboard, b"y\n")
+    os.close(keyboard)
+    assert (process.returncode, names(server)) == (2, ["mine"])
 
 
 def test_a_stuck_teardown_keeps_its_finalizer_and_its_cube(small_server):
     stuck = slice_on("stuck", "4x4x4", cube(1), idle_minutes=60)
     stuck["metadata"] |= {"finalizers": ["accelerator.gke.io/slice-finalizer"], "deletionTimestamp": ago(30)}
     server = small_server([*recordings.slicing_crds(), *cube(1), stuck])
-    result = server.run("slices", "delete", "stuck", "--yes", "--timeout", "1s")
+    result = server.run("slices", "delete", "stuck", "--yes", "--timeout", "100ms")
     assert (result.code, "stuck is DEACTIVATING" in result.err, names(server)) == (124, True, ["stuck"])
     assert "Slice stuck holds" in server.run("capacity", "--topology", "4x4x4").out
 

@@ -54,7 +54,13 @@ def capacity(
 
     from tpuctl.slices.capacity import Reading, follow, read
 
+    warned: set[str] = set()
+
     def present(reading: Reading, show: Callable[[object, Callable[[], list[Line]]], None]) -> int:
+        for caveat in reading.caveats(request):
+            if caveat not in warned:
+                warned.add(caveat)
+                run.out.warn(caveat)
         if request:
             room = reading.room(request)
             show(room, lambda: view.room_lines(room, run.out.width))
@@ -69,8 +75,4 @@ def capacity(
             for reading in follow(run.session):
                 status = present(reading, show)
         return status
-    reading = read(run.session)
-    status = present(reading, run.out.show)
-    for caveat in reading.caveats(request):
-        run.out.warn(caveat)
-    return status
+    return present(read(run.session), run.out.show)

@@ -1,5 +1,6 @@
 """`tpuctl slices`: the hardware that GKE has wired together."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING, Annotated
 
@@ -149,7 +150,8 @@ def delete(
     """Delete Slices that nothing is using."""
     from tpuctl.slices.removal import plan_delete
 
-    changes = _carry_out(run, plan_delete(run.session, names, evict=evict), wait=wait, dry_run=dry_run)
+    judge = partial(plan_delete, run.session, names, evict=evict)
+    changes = _carry_out(run, judge(), wait=wait, dry_run=dry_run, recheck=None if evict else judge)
     return int(any(change.action != "deleted" for change in changes))
 
 
@@ -168,7 +170,14 @@ def prune(
         run.out.info("No Slice is idle.")
 
 
-def _carry_out(run: Invocation, plan: "list[Removal]", *, wait: bool, dry_run: bool) -> list[Change]:
+def _carry_out(
+    run: Invocation,
+    plan: "list[Removal]",
+    *,
+    wait: bool,
+    dry_run: bool,
+    recheck: Callable[[], object] | None = None,
+) -> list[Change]:
     from tpuctl.slices.removal import remove
 
     changes = [removal.change for removal in plan]
@@ -178,6 +187,8 @@ def _carry_out(run: Invocation, plan: "list[Removal]", *, wait: bool, dry_run: b
             [f"Cluster {run.session.kube.target}", *change_table(changes, run.out.width, planned=True)]
         )
         run.out.confirm(f"Delete {counted(doomed, 'Slice')}?")
+        if recheck:  # a pod that started while the prompt waited leaves no mark on a hand-made Slice
+            recheck()
         run.on_interrupt = "Any teardown that has begun goes on: see `tpuctl slices list`."
         changes = remove(run.session, plan, wait=wait)
         run.out.show(changes, lambda: map(_outcome, changes))

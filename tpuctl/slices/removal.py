@@ -24,7 +24,7 @@ _TEARDOWN_SECONDS = 15 * 60
 class Removal(NamedTuple):
     slice: Slice
     change: Change
-    only_if_unchanged: bool = True
+    evicts: bool = False
 
 
 def _job(workload: Workload) -> str:
@@ -65,9 +65,14 @@ def plan_delete(session: Session, names: Sequence[str], *, evict: bool) -> list[
         if (user := users[item.name]) and not item.metadata.deletion_timestamp:
             message = f"Slice {item.name} is in use by {user}. Deleting it stops that job on all its Slices."
             raise UsageError(message, fix="Pass --evict to do so, or end the job with `tpuctl jobs delete`.")
-        detail = f"evicts {_job(use.workload)}" if use.workload else use.use
-        change = Change("Slice", item.name, "deleted", f"{item.spec.topology}, {detail}")
-        plan.append(Removal(item, change, not evict and not item.metadata.deletion_timestamp))
+        evicts = evict and use.use != "idle"
+        if use.workload:
+            detail = f"evicts {_job(use.workload)}"
+        else:
+            detail = f"{use.use}, stops whatever runs on it" if evicts else use.use
+        plan.append(
+            Removal(item, Change("Slice", item.name, "deleted", f"{item.spec.topology}, {detail}"), evicts)
+        )
     return plan
 
 
@@ -95,16 +100,20 @@ def remove(session: Session, plan: Sequence[Removal], *, wait: bool) -> list[Cha
     """The server refuses to delete a Slice that has changed since it was judged, as a claim does."""
 
     def delete(removal: Removal) -> Change:
-        change, metadata = removal.change, removal.slice.metadata
-        if change.action != "deleted":
+        change, judged = removal.change, removal.slice
+        if change.action != "deleted" or judged.metadata.deletion_timestamp:
             return change
-        version = metadata.resource_version if removal.only_if_unchanged else None
+        uid, version = judged.metadata.uid, judged.metadata.resource_version
         try:
-            session.kube.delete(resources.SLICE, change.name, uid=metadata.uid, resource_version=version)
+            session.kube.delete(resources.SLICE, change.name, uid=uid, resource_version=version)
         except Conflict:
             current = session.kube.find(resources.SLICE, change.name, into=Slice)
-            if current and not current.metadata.deletion_timestamp:  # else a retry met its own first try
-                return Change("Slice", change.name, "skipped", "changed meanwhile, so it may be in use")
+            if not current or current.metadata.deletion_timestamp:  # a retry met its own first try
+                return change
+            # Consent to an eviction holds for the job that the plan named, whatever state its Slice is in.
+            if removal.evicts and (current.metadata.uid, current.claimants) == (uid, judged.claimants):
+                return delete(removal._replace(slice=current))
+            return Change("Slice", change.name, "skipped", "changed meanwhile, so it may be in use")
         return change
 
     changes = map_concurrently(delete, plan)

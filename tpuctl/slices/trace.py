@@ -1,10 +1,12 @@
 """Following a job or a Slice from watches."""
 
 from collections.abc import Iterator
+from datetime import datetime
 from typing import Any
 
+from tpuctl.clock import now
 from tpuctl.cluster.events import Event
-from tpuctl.cluster.jobs import read_jobs
+from tpuctl.cluster.jobs import Job, JobObject, read_jobs
 from tpuctl.cluster.nodes import TPU_NODES, Node, fleet_of
 from tpuctl.cluster.occupancy import holder_of
 from tpuctl.cluster.slices import Slice, join_slices
@@ -16,13 +18,18 @@ from tpuctl.session import Session
 from tpuctl.slices.timeline import MILESTONES, Entry, SliceHistory, event_entry, node_entry, workload_entries
 
 _STUCK_CHECK_SECONDS = 5
-# The cluster's times are cut to the second. Within one, these come first, in this order.
-_RANKS = {
-    event: rank
-    for rank, event in enumerate(
-        ("Queued", "QuotaReserved", "Created", "SlicesCreated", "ACTIVATING", "ACTIVE")
-    )
-}
+# The cluster's times are cut to the second. Within one, this is the order; None stands for all the rest.
+_ORDER = (
+    "Queued",
+    "QuotaReserved",
+    "Created",
+    "SlicesCreated",
+    "ACTIVATING",
+    "ACTIVE",
+    None,
+    "Finished",
+    "Released",
+)
 
 
 def trace(session: Session, name: str, *, follow: bool) -> Iterator[list[Entry]]:
@@ -36,7 +43,7 @@ def trace(session: Session, name: str, *, follow: bool) -> Iterator[list[Entry]]
         for step, events in enumerate(watcher.changes(session.deadline, tick=_STUCK_CHECK_SECONDS)):
             entries = tracer.advance(events, live=step > 0)
             if step == 0 and not (named_slice or tracer.workloads):
-                _require_job(session, name)
+                entries.append(tracer.await_workload(_queued_job(session, name)))
             yield entries
             if not follow or tracer.has_ended():
                 return
@@ -44,19 +51,22 @@ def trace(session: Session, name: str, *, follow: bool) -> Iterator[list[Entry]]
     raise TimedOut(f"Timed out tracing {name}: {seen}.", fix="Run the command again to pick it up.")
 
 
-def _require_job(session: Session, name: str) -> None:
-    """One that Kueue has yet to see has no Workload."""
+def _queued_job(session: Session, name: str) -> Job:
     jobs, _ = read_jobs(session.kube, session.namespace)
-    if not any(job.name == name and job.queue for job in jobs):
-        message = (
-            f"There is no Slice {name}, and no queued job of that name in namespace {session.namespace}."
-        )
-        raise NotFound(message, fix="`tpuctl slices list` shows Slices and their jobs; pass -n for a job.")
+    if job := next((job for job in jobs if job.name == name and job.queue), None):
+        return job
+    message = f"There is no Slice {name}, and no queued job of that name in namespace {session.namespace}."
+    raise NotFound(message, fix="`tpuctl slices list` shows Slices and their jobs; pass -n for a job.")
+
+
+def _chronology(entry: Entry) -> tuple[datetime, int]:
+    return entry.time, _ORDER.index(entry.event if entry.event in _ORDER else None)
 
 
 class _Tracer:
     def __init__(self, watcher: watch.Watcher, name: str, namespace: str | None, *, is_job: bool) -> None:
-        self._name, self._is_job = name, is_job
+        self._watcher, self._name, self._is_job = watcher, name, is_job
+        self._job: watch.Mirror[JobObject] | None = None
         self._history = SliceHistory()
         self._hosts: set[str] = set()
         self.workloads: set[tuple[str, str]] = set()
@@ -68,6 +78,14 @@ class _Tracer:
             about = f"involvedObject.kind={kind}"
             watcher.follow(resources.EVENT, scope, into=Event, fields=about, optional=True)
 
+    def await_workload(self, job: Job) -> Entry:
+        """Kueue has yet to make one, refuses to, or has removed it, so the job may end without one."""
+        self._job = self._watcher.follow(
+            job.resource, job.namespace, into=JobObject, fields=f"metadata.name={job.name}", since=job.object
+        )
+        detail = f"it has {job.state}" if job.finished else f"see `{job.command('why')}`"
+        return Entry(now(), job.kind, job.name, job.uid, "NoWorkload", detail)
+
     def slices(self) -> list[Slice]:
         return [item for item in self._slices.items if item.metadata.uid in self._history.told]
 
@@ -75,9 +93,11 @@ class _Tracer:
         """Nothing more can happen: no Workload lives, and no Slice is left but a job's idle ones."""
         alive = [item for key in self.workloads if (item := self._workloads.objects.get(key))]
         waiting = [item for item in alive if not item.finished]
+        if self._job and not self.workloads:
+            resource = self._job.resource
+            return self._job.synced and all(Job(resource, item, []).finished for item in self._job.items)
         if self._is_job:
-            released = all(item.released_at and not item.in_transition for item in self.slices())
-            return bool(self.workloads) and not waiting and released
+            return not waiting and all(item.released and not item.in_transition for item in self.slices())
         # A reusable Slice's name is random, so only one named after its Workload can come back.
         return not self.slices() and (not waiting or self._name.startswith("s-"))
 
@@ -98,7 +118,7 @@ class _Tracer:
         }
         told = [event_entry(item, live=False) for item in self._past_events(events)]
         kept = [entry for entry in entries if (entry.name, entry.event) not in announced]
-        return sorted(kept + told, key=lambda entry: (entry.time, _RANKS.get(entry.event, len(_RANKS))))
+        return sorted(kept + told, key=_chronology)
 
     def _widen(self, events: list[watch.Event]) -> None:
         """Take in the Workloads and nodes that the story now touches."""
