@@ -101,14 +101,14 @@ def test_two_runs_at_once_both_wait_for_the_same_pools(box):
     assert_one_running_pool_per_sub_block(box)
 
 
-def test_one_slow_operation_does_not_hide_the_end_of_the_others(small_sandbox, monkeypatch):
+def test_slow_operations_do_not_hide_the_end_of_the_others(small_sandbox, monkeypatch):
     rounds, noticed = itertools.count(1), []
-    names = ("slow", "a", "b", "c")
+    names = [f"{speed}-{number}" for number in range(50) for speed in ("slow", "quick")]
 
     def answer(call):
-        """The slow one ends once the others' ends were noticed, or else long after."""
+        """The slow ones end once the quick ones' ends were noticed, or else long after."""
         now = next(rounds)
-        ended = names if len(noticed) == 3 or now > 30 else names[1:] if now > 3 else ()
+        ended = names if len(noticed) >= 50 or now > 20 else names[1::2] if now > 3 else ()
         listed = [
             {"name": name, "status": "DONE" if name in ended else "RUNNING", "targetLink": CLUSTER_PATH}
             for name in names
@@ -119,10 +119,12 @@ def test_one_slow_operation_does_not_hide_the_end_of_the_others(small_sandbox, m
         for name, value in (tap.env | {"CLOUDSDK_AUTH_ACCESS_TOKEN": "any"}).items():
             monkeypatch.setenv(name, value)
         operations = ClusterOperations(Google(Settings()), ClusterRef(PROJECT, LOCATION, CLUSTER))
-        map_concurrently(
-            lambda name: noticed.append(operations.finished(GkeOperation(name), Deadline(60))), names
-        )
-    assert (noticed[-1].name, len(tap.calls) <= 30) == ("slow", True)
+
+        def wait_for(name):
+            noticed.append(operations.finished(GkeOperation(name), Deadline(60)).name)
+
+        map_concurrently(wait_for, names, limit=100)
+    assert (set(noticed[:50]), len(tap.calls) <= 20) == (set(names[1::2]), True)
 
 
 def test_lost_replies_throttling_and_a_flaky_network_are_ridden_out(box):
