@@ -82,6 +82,7 @@ def test_a_strangers_pool_in_error_never_counts_as_done(box):
     only = ("--block", "1", "--sub-block", "1", "--recreate")
     refused = create(box, *only)
     assert (refused.code, by_action(refused)["failed"]) == (1, ["pool"])
+    assert "fix: Run `tpuctl pools create --recreate --include-foreign`." in box.run("doctor").out
     create(box, *only, "--include-foreign", check=True)
     assert tpu_pools(box)["guide-pool"]["status"] == "RUNNING"
 

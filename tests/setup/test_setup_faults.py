@@ -1,7 +1,7 @@
 import json
 import re
 
-from tests.setup.scenery import KUEUE, KUEUE_CONFIG, change, findings, get, having, pools, written
+from tests.setup.scenery import KUEUE, KUEUE_CONFIG, change, findings, get, having, pools, troubles, written
 from tpuctl.provision.installation.restarts import is_unconfirmed
 
 
@@ -46,7 +46,9 @@ def test_two_runs_at_once_on_a_flaky_day_then_a_stock_out(sandbox_factory):
     changes = change(sandbox, "setup", "--reset-pool-options", code=1)
     [failed] = having(changes, "failed")
     assert "STOCKOUT" in changes[failed]["detail"]
-    assert findings(sandbox) == (1, {"pools": "error"})
+    doctor = sandbox.run("doctor", "-o", "json")
+    assert (doctor.code, troubles(doctor)) == (1, {"pools": "error"})
+    assert doctor.json[-1]["fix"] == "Run `tpuctl setup`."
     assert written(change(sandbox, "setup")) == {failed}
     assert_complete(sandbox, 3)
 

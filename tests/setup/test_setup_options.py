@@ -35,7 +35,9 @@ def cluster(small_sandbox):
     dry_run = small_sandbox.run("setup", *CHOICES, "--dry-run", "-v", check=True)
     assert writes_in(dry_run.err) == []
     assert "+        - --reuse-slices=false" in dry_run.out
-    refusal = small_sandbox.run("setup", "-v")
+    assert "[quota]" not in dry_run.err
+    refusal = small_sandbox.run("setup", "-v", "--count=2", "--spare-cubes=2")
+    assert "With 2 healthy cubes and 2 kept spare, ClusterQueue cq admits no job." in refusal.err
     assert (refusal.code, "--yes" in refusal.err, writes_in(refusal.err)) == (2, True, [])
     change(small_sandbox, "setup", *CHOICES)
     return small_sandbox
@@ -145,6 +147,7 @@ def test_a_run_that_is_cut_short_says_which_pools_it_made(cluster):
         ("--kueue-version=../x",),
         ("--kueue-version=v0.15.0",),
         ("--no-pools", "--count=2"),
+        ("--no-pools", "--reset-pool-options"),
     ],
 )
 def test_bad_options_are_refused_before_any_request(cluster, flags):

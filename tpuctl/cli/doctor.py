@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from tpuctl.cli import pool_options as options
 from tpuctl.cli.command import Invocation, Uses, command, group
 from tpuctl.cli.layout import finding_lines
-from tpuctl.reports import Finding, has_errors
+from tpuctl.reports import Finding, counted, has_errors
 
 app = group()
 
@@ -40,7 +40,8 @@ def show_findings(run: Invocation, found: Iterable[Finding]) -> int:
     findings = sorted(found, key=lambda finding: _ORDER.index(finding.severity))
     run.out.show(findings, lambda: finding_lines(findings, run.out.width))
     counts = Counter(finding.severity for finding in findings)
-    run.out.info(
-        f"Cluster {run.session.kube.target}: " + ", ".join(f"{n} {name}" for name, n in counts.items()) + "."
+    tally = (
+        counted(n, name) if name in ("warning", "error") else f"{n} {name}" for name, n in counts.items()
     )
+    run.out.info(f"Cluster {run.session.kube.target}: {', '.join(tally)}.")
     return 1 if has_errors(findings) else 0

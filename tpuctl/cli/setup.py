@@ -122,7 +122,7 @@ def setup(
         adopt=adopt,
         reset_pool_options=reset_pool_options,
     )
-    if no_pools and pools != PoolRequest():
+    if no_pools and (reset_pool_options or pools != PoolRequest()):
         raise UsageError(
             "--no-pools leaves nothing for the pool options to do.", fix="Drop one or the other."
         )

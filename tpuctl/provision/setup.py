@@ -26,7 +26,7 @@ from tpuctl.provision.installation.components import ADD_ONS, COMPONENTS
 from tpuctl.provision.installation.controller_plan import plan_controllers
 from tpuctl.provision.installation.install import Installer
 from tpuctl.provision.installation.inventory import read_inventory
-from tpuctl.provision.installation.queue_plan import plan_queues
+from tpuctl.provision.installation.queue_plan import check_quota, plan_queues
 from tpuctl.provision.installation.steps import Step
 from tpuctl.provision.outcome import Outcome, outcome_of
 from tpuctl.provision.teardown.cordons import check_cordons
@@ -81,7 +81,7 @@ def plan_setup(session: Session, choices: Choices, pool_request: PoolRequest | N
     queues = plan_queues(kube, inventory.queues, choices, sub_slices=sub_slices, cubes=cubes)
     steps = [*memory, *controllers.result(), *queues, *access.result()]
     findings = [*google_checks.check_cluster(slicing.result()), *_check_controllers(session, gke, steps)]
-    findings += check_cordons(inventory.fleet)
+    findings += [*check_cordons(inventory.fleet), *check_quota(queues, cubes)]
     if pools:
         findings += google_checks.check_maintenance(pools.layout)
     if pool_request and new_pools:

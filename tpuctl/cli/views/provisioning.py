@@ -37,10 +37,15 @@ def _folded(changes: Sequence[Change], folds: Folds) -> Iterator[Change]:
             yield from run
 
 
-def _routine_pool(change: Change) -> str | None:
-    """Its action, if the line says no more than where the pool is."""
-    plain = change.kind == "NodePool" and change.action in ("created", "deleted") and " " not in change.detail
-    return change.action if plain else None
+def _routine_pool(change: Change) -> tuple[str, str] | None:
+    """What it shares with pools that need no line each: no more than a place, or the very same failure."""
+    if change.kind != "NodePool":
+        return None
+    if change.action == "failed":
+        return change.action, change.detail
+    return (
+        (change.action, "") if change.action in ("created", "deleted") and " " not in change.detail else None
+    )
 
 
 def confirm_plan(run: Invocation, changes: Sequence[Change]) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from tpuctl.cloud.clusters import GkeCluster
 from tpuctl.cloud.policies import Policy
+from tpuctl.cloud.pools import NodePool
 from tpuctl.provision.hardware.pool_state import PoolState
 from tpuctl.provision.hardware.reservations import Layout
 from tpuctl.provision.installation.components import GKE_FOR_SUB_SLICES, GKE_FOR_SUPER_SLICES, at_least
@@ -120,7 +121,7 @@ def check_pools(pools: Sequence[PoolState]) -> Iterator[Finding]:
     short = [state.pool.name for state in pools if state.status in ("FILLING", "PROVISIONING")]
     if broken:
         message = f"In error: {listed(pool.name for pool in broken)}. {broken[0].problem}".strip()
-        yield Finding("error", "pools", message, "Run `tpuctl setup --recreate`.")
+        yield Finding("error", "pools", message, f"Run `tpuctl {_mending(broken)}`.")
     if short:
         message = f"Short of {HOSTS_PER_CUBE} nodes, so in no super-slice yet: {listed(short)}."
         yield Finding(
@@ -130,6 +131,13 @@ def check_pools(pools: Sequence[PoolState]) -> Iterator[Finding]:
         yield Finding("error", "pools", "The cluster has no node pool for slicing.", "Run `tpuctl setup`.")
     elif not (broken or short):
         yield ok("pools", f"{counted(len(pools), 'TPU7x pool')}, none in error.")
+
+
+def _mending(broken: Sequence[NodePool]) -> str:
+    """The mildest command that replaces them all."""
+    if not all(pool.managed for pool in broken):
+        return "pools create --recreate --include-foreign"
+    return "setup" if all(pool.status == "ERROR" for pool in broken) else "setup --recreate"
 
 
 def check_pod_range(gke: GkeCluster, new_pools: int, max_pods: int | None = None) -> Iterator[Finding]:

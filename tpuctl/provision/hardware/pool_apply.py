@@ -60,9 +60,9 @@ class _Run:
         except TimedOut as error:
             with self._lock:
                 left = [step.name for step in self._steps if step.name not in self._done]
-            message = f"Timed out with {len(left)} of {counted(len(self._steps), 'pool')} unfinished"
-            detail = f"{error.message}\n{error.detail}"
-            raise TimedOut(f"{message}: {listed(left)}.", fix=RESUME, detail=detail) from error
+            message = f"Timed out with {len(left)} of {counted(len(self._steps), 'pool')} unfinished."
+            detail = f"Unfinished: {listed(left)}.\n{error.message}\n{error.detail}"
+            raise TimedOut(message, fix=RESUME, detail=detail) from error
         finally:
             self._reporter.status("")
         if len(self._unreachable) == len(self._steps):

@@ -1,7 +1,7 @@
 """Planning the Topology, flavor, admission check and queues, around whatever is there already."""
 
 import copy
-from collections.abc import Container, Iterable
+from collections.abc import Container, Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count
@@ -26,7 +26,7 @@ from tpuctl.provision.installation.steps import (
     read_live,
 )
 from tpuctl.provision.templates import load_template
-from tpuctl.reports import listed
+from tpuctl.reports import Finding, counted, listed
 from tpuctl.tpu import labels
 from tpuctl.tpu.topology import CHIPS_PER_CUBE, SUB_SLICES
 
@@ -53,6 +53,23 @@ def plan_queues(kube: Kube, queues: Queues, choices: Choices, *, sub_slices: boo
     planner = _Planner(kube, queues, choices, shipped, live, sub_slices, cubes)
     own_namespace = [step for step in [planner.ensure(namespace)] if is_ours(step.manifest)]
     return [*own_namespace, *planner.steps(), *map(planner.ensure, extras)]
+
+
+def check_quota(steps: Iterable[Step], cubes: int) -> Iterator[Finding]:
+    for step in steps:
+        spares = _spare_cubes(step.manifest)
+        if spares is not None and cubes <= spares:
+            healthy = counted(cubes, "healthy cube")
+            message = f"With {healthy} and {spares} kept spare, ClusterQueue {step.key[2]} admits no job."
+            yield Finding(
+                "warning", "quota", message, "Lower --spare-cubes, or run setup again once more are healthy."
+            )
+
+
+def _spare_cubes(queue: Manifest) -> int | None:
+    """None unless its quota follows the healthy cubes."""
+    noted = dig(queue, "metadata", "annotations", labels.SPARE_CUBES, default="")
+    return int(noted) if noted.isdecimal() else None
 
 
 @dataclass
@@ -253,8 +270,7 @@ class _Planner:
 
     def _edit_quota(self, queue: Manifest, group: Manifest, unlimited: str) -> list[str]:
         """A quota that follows the healthy cubes is remembered, and recomputed by every run."""
-        choices, noted = self.choices, dig(queue, "metadata", "annotations", labels.SPARE_CUBES, default="")
-        remembered = int(noted) if noted.isdecimal() else None
+        choices, remembered = self.choices, _spare_cubes(queue)
         spares = choices.spare_cubes if choices.spare_cubes is not None else remembered
         if choices.quota == "healthy" or (choices.quota is None and spares is not None):
             spares = spares or 0
@@ -270,7 +286,7 @@ class _Planner:
         entry["nominalQuota"] = chips
         if spares is not None:
             nested(queue, "metadata", "annotations")[labels.SPARE_CUBES] = str(spares)
-        elif noted:
+        elif remembered is not None:
             del queue["metadata"]["annotations"][labels.SPARE_CUBES]
         return ["lift the quota" if chips == unlimited else f"set the quota to {chips} chips"]
 
