@@ -18,6 +18,10 @@ class Change(msgspec.Struct, frozen=True):
     detail: str = ""
     namespace: str | None = None
 
+    @property
+    def full_name(self) -> str:
+        return f"{self.namespace}/{self.name}" if self.namespace else self.name
+
 
 class Finding(msgspec.Struct, frozen=True, omit_defaults=True):
     """The verdict of one check. Findings about a file also say where in it."""

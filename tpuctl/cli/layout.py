@@ -58,7 +58,8 @@ def _row_lines(row: list[Span], widths: dict[int, int]) -> Iterable[Line]:
 
 
 def _wrap(text: str, width: int) -> list[str]:
-    return textwrap.wrap(text, width, break_on_hyphens=False)
+    """A name that must break does so after a hyphen; within prose it stays whole."""
+    return textwrap.wrap(text, width, break_on_hyphens=" " not in text)
 
 
 def hanging(label: Span, text: str, width: int | None) -> list[Line]:
@@ -92,7 +93,7 @@ def change_table(changes: Sequence[Change], width: int | None, *, planned: bool 
         (
             (_worded(change.action, planned), ACTION_STYLES.get(change.action, "dim")),
             change.kind,
-            f"{change.namespace}/{change.name}" if change.namespace else change.name,
+            change.full_name,
             change.detail,
         )
         for change in changes

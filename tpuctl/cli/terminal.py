@@ -156,7 +156,7 @@ class Terminal:
 
     def changed(self, change: Change) -> None:
         if change.action != "unchanged":
-            subject = f" {change.kind} {change.name}" + (f": {change.detail}" if change.detail else "")
+            subject = f" {change.kind} {change.full_name}" + (f": {change.detail}" if change.detail else "")
             self.note([[(change.action, ACTION_STYLES.get(change.action, "")), (subject, "")]])
 
     def status(self, text: str) -> None:
