@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from tpuctl.clock import Deadline
+from tpuctl.concurrency import Task, start
 from tpuctl.errors import UsageError
 from tpuctl.kube.config import Context, Kubeconfig, Server, User, load_kubeconfig
 from tpuctl.reports import Reporter
@@ -26,7 +27,7 @@ class Session:
         self.deadline = Deadline(settings.timeout_seconds)
         self._lock = threading.RLock()
         self._kube: Kube | None = None
-        self._gke: GkeCluster | None = None
+        self._gke: Task[GkeCluster] | None = None
 
     @cached_property
     def kubeconfig(self) -> Kubeconfig:
@@ -83,14 +84,17 @@ class Session:
 
         A command that calls both APIs starts with this: a context's name alone proves too little.
         """
+        with self._lock:
+            # A task keeps its error too, so that a silent GKE is waited for once.
+            self._gke = self._gke or start(self._read_gke)
+            return self._gke.result()
+
+    def _read_gke(self) -> GkeCluster:
         from tpuctl.cloud.clusters import get_cluster
 
-        with self._lock:
-            if not self._gke:
-                cluster = get_cluster(self.google, self.cluster_ref)
-                self._kube = self._connect_proven(cluster)
-                self._gke = cluster
-            return self._gke
+        cluster = get_cluster(self.google, self.cluster_ref)
+        self._kube = self._connect_proven(cluster)
+        return cluster
 
     def _connect_proven(self, cluster: GkeCluster) -> Kube:
         def points_at_it(context: Context) -> bool:

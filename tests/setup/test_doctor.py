@@ -5,7 +5,7 @@ from tests.harness.background import eventually
 from tests.setup.scenery import SLICE_CONTROLLER, change, findings, get, having, start_job, troubles
 from tpuctl.cluster.slices import Slice
 from tpuctl.kube import resources
-from tpuctl.sandbox.options import RESERVATION, ZONE
+from tpuctl.sandbox.options import CLUSTER, LOCATION, PROJECT, RESERVATION, ZONE
 from tpuctl.tpu import labels
 
 SANDBOX_OPTIONS = {"sub_blocks": 2}
@@ -64,6 +64,10 @@ def test_what_cannot_be_read_is_unknown_and_the_rest_is_checked(cluster):
     assert {"controller-health", "kueue-config", "reservation-mode"} <= found.keys() and "queue" not in found
     cluster.fault("deny-permission", name="container.clusters.get")
     assert findings(cluster) == (0, {"google": "unknown"})
+    # Without a context the cluster's address must come from GKE, which is not asked a second time.
+    named = (f"--project={PROJECT}", f"--location={LOCATION}", f"--cluster={CLUSTER}")
+    unplaced = cluster.run("doctor", "-v", *named, env={"KUBECONFIG": "absent"})
+    assert (unplaced.code, unplaced.err.count(f"GET {CLUSTER_PATH} ->")) == (4, 1)
     cluster.fault("google-recover")
     cluster.fault("kube-errors", status=401)
     refused = cluster.run("doctor", "-o", "json", "-v")
