@@ -118,6 +118,8 @@ CASES = [
     (jobset(), {("metadata", "labels", "team"): "a b"}, {"label-invalid"}),
     (jobset(), {("kind",): "Jobset"}, {"kind-unsupported"}),
     (jobset(), {("kind",): "JobSte"}, {"kind-unsupported"}),
+    (jobset(), {("apiVersion",): "v1", ("kind",): "pod"}, {"kind-unsupported"}),
+    (jobset(), {("apiVersion",): "cloud.google.com/v1", ("kind",): "computeclass"}, {"kind-unsupported"}),
     (jobset(), {("kind",): "Job Set.yaml"}, {"kind-unsupported"}),
     (jobset(), {("apiVersion",): "ray.io/v1", ("kind",): "RayCronJob"}, set()),
     (jobset(), {("apiVersion",): "batch/v1"}, {"api-version"}),

@@ -13,9 +13,10 @@ from tpuctl.kube import resources
 from tpuctl.manifests import Manifest, dig, find_placeholders, format_path
 from tpuctl.reports import Finding
 from tpuctl.tpu import labels
-from tpuctl.tpu.workloads import JOB_KINDS, pod_templates
+from tpuctl.tpu.workloads import JOB_KINDS, WORKLOAD_KINDS, pod_templates
 
-_API_VERSIONS = {kind: version for version, kind in resources.KNOWN if kind in JOB_KINDS}
+_LINTED_KINDS = (*WORKLOAD_KINDS, resources.COMPUTE_CLASS.kind)
+_API_VERSIONS = {kind: version for version, kind in resources.KNOWN if kind in _LINTED_KINDS}
 # What a shell or a program reads later, and may well expand itself.
 _PROGRAM_FIELDS = {"command", "args", "entrypoint", "rayStartParams", "runtimeEnvYAML", "data"}
 _FREE_TEXT_FIELDS = {"value", "annotations", "stringData"}
@@ -75,18 +76,23 @@ def _flaws(manifest: Manifest) -> Iterator[Flaw]:
     yield from slice_flaws(manifest)
 
 
-def _not_a_job(manifest: Manifest) -> Iterator[Flaw]:
+def _misspelt_kind(manifest: Manifest) -> Iterator[Flaw]:
+    """Such a document would pass, since no linter takes it for its own."""
     written = manifest["kind"]
     # Another API may well have a kind with a like name.
-    alike = get_close_matches(written.lower(), [kind.lower() for kind in JOB_KINDS], n=1, cutoff=0.8)
+    alike = get_close_matches(written.lower(), [kind.lower() for kind in _API_VERSIONS], n=1, cutoff=0.8)
     for kind, version in _API_VERSIONS.items():
         near = kind.lower() in alike and manifest["apiVersion"] == version
-        if near or kind.lower() == written.lower().removesuffix("s"):
+        if near or written.lower() in (kind.lower(), f"{kind.lower()}s"):
             yield Flaw(("kind",), "kind-unsupported", f"There is no kind {written}.", f"Write {kind}.")
-            break
-    else:
-        if not (written.isascii() and written.isalnum()):
-            yield Flaw(("kind",), "kind-unsupported", f"There is no kind {written}.", "Correct its spelling.")
+            return
+    if not (written.isascii() and written.isalnum()):
+        yield Flaw(("kind",), "kind-unsupported", f"There is no kind {written}.", "Correct its spelling.")
+
+
+def _not_a_job(manifest: Manifest) -> Iterator[Flaw]:
+    if manifest["kind"] not in _LINTED_KINDS:
+        yield from _misspelt_kind(manifest)
     for group in pod_templates(manifest):
         if group.topology_text and dig(manifest, "metadata", "labels", labels.QUEUE_NAME):
             message = f"The slice webhook does not serve a {manifest['kind']}, so no Slice is made for it."
