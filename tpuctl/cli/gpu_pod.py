@@ -5,11 +5,10 @@ from typing import Annotated
 
 from tpuctl.cli.command import option
 from tpuctl.cli.trailing import Words
-from tpuctl.errors import UsageError
 from tpuctl.gpu.workload import PodParts
 from tpuctl.jobs.names import require_object_name
 from tpuctl.jobs.submission import build, request
-from tpuctl.jobs.submission.script import needs_a_shell
+from tpuctl.jobs.submission.script import missing_shell
 from tpuctl.jobs.submission.variables import parse_secrets, read_variables
 
 Text = str | None
@@ -32,10 +31,8 @@ class PodOptions:
     pull_secrets: Annotated[Texts, option("--pull-secret", "NAME", "Secret to pull the image with.")] = None
 
     def parts(self, *, own_shm: bool) -> PodParts:
-        if needs_a_shell(self.words or ()):
-            problem = "No shell reads the command, and its first word is not a program's name."
-            fix = "Leave out the quotes around it, set variables with --env, or write `-- bash -c '...'`."
-            raise UsageError(problem, fix=fix)
+        if problem := missing_shell(self.words or ()):
+            raise problem
         secrets, whole_secrets = parse_secrets(self.secrets or [])
         variables = read_variables(self.env_files or [], self.env or []) | secrets
         mounts = [request.parse_mount(text) for text in self.mounts or ()]

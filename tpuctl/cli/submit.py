@@ -8,7 +8,7 @@ import msgspec
 import typer
 
 from tpuctl.cli import completion
-from tpuctl.cli.command import Invocation, Uses, command, group
+from tpuctl.cli.command import Invocation, Uses, command, group, option
 from tpuctl.cli.layout import finding_lines
 from tpuctl.cli.trailing import WithCommand, Words
 from tpuctl.errors import TpuctlError, UsageError
@@ -27,10 +27,6 @@ app = group()
 _OLD_POD_SET_LIMIT = 8
 # Every other option describes a job that a file would describe itself.
 _WITH_FILES = {"run", "files", "topology", "queue", "priority", "namespace", "wait", "dry_run", "skip_checks"}
-
-
-def _option(flags: str, metavar: str | None, text: str, **options: Any) -> Any:
-    return typer.Option(*flags.split(), metavar=metavar, help=text, **options)
 
 
 Text = str | None
@@ -54,68 +50,64 @@ def submit(
     words: Words = None,
     topology: Annotated[
         Text,
-        _option(
+        option(
             "--topology", "SHAPE", "Shape of each slice, such as 4x8x8.", autocompletion=completion.topologies
         ),
     ] = None,
     replicas: Annotated[
-        int | None, _option("--replicas", "N", "Slices; 1 by default.", min=1, max=2304)
+        int | None, option("--replicas", "N", "Slices; 1 by default.", min=1, max=2304)
     ] = None,
-    files: Annotated[Texts, _option("--filename -f", "FILE", "Submit a manifest; - is stdin.")] = None,
+    files: Annotated[Texts, option("--filename -f", "FILE", "Submit a manifest; - is stdin.")] = None,
     image: Annotated[
-        Text, _option("--image", "IMAGE", f"Container image; {request.DEFAULT_IMAGE} by default.")
+        Text, option("--image", "IMAGE", f"Container image; {request.DEFAULT_IMAGE} by default.")
     ] = None,
     script_file: Annotated[
-        Text, _option("--script", "FILE", "Ship and run this file; -- gives its arguments.")
+        Text, option("--script", "FILE", "Ship and run this file; -- gives its arguments.")
     ] = None,
-    env: Annotated[Texts, _option("--env -e", "NAME=VALUE", "Set a variable.")] = None,
-    env_files: Annotated[Texts, _option("--env-file", "FILE", "Set the variables in a .env file.")] = None,
+    env: Annotated[Texts, option("--env -e", "NAME=VALUE", "Set a variable.")] = None,
+    env_files: Annotated[Texts, option("--env-file", "FILE", "Set the variables in a .env file.")] = None,
     secrets: Annotated[
-        Texts, _option("--secret", "[NAME=]SECRET[:KEY]", "Set variables from a Secret.")
+        Texts, option("--secret", "[NAME=]SECRET[:KEY]", "Set variables from a Secret.")
     ] = None,
-    cpu: Annotated[Text, _option("--cpu", "CORES", "CPU request of each container.")] = None,
-    memory: Annotated[Text, _option("--memory", "SIZE", "Memory of each container, such as 400Gi.")] = None,
-    mounts: Annotated[
-        Texts, _option("--mount", "SOURCE:PATH[:ro]", "Mount gs://BUCKET or pvc:CLAIM.")
-    ] = None,
-    service_account: Annotated[
-        Text, _option("--service-account", "NAME", "The pods' ServiceAccount.")
-    ] = None,
-    pull_secrets: Annotated[Texts, _option("--pull-secret", "NAME", "Secret to pull the image with.")] = None,
-    queue: Annotated[Text, _option("--queue", "NAME", "LocalQueue; the namespace's own by default.")] = None,
-    priority: Annotated[Text, _option("--priority", "NAME", "WorkloadPriorityClass.")] = None,
-    labels: Annotated[Texts, _option("--label -l", "KEY=VALUE", "Label the job and its pods.")] = None,
+    cpu: Annotated[Text, option("--cpu", "CORES", "CPU request of each container.")] = None,
+    memory: Annotated[Text, option("--memory", "SIZE", "Memory of each container, such as 400Gi.")] = None,
+    mounts: Annotated[Texts, option("--mount", "SOURCE:PATH[:ro]", "Mount gs://BUCKET or pvc:CLAIM.")] = None,
+    service_account: Annotated[Text, option("--service-account", "NAME", "The pods' ServiceAccount.")] = None,
+    pull_secrets: Annotated[Texts, option("--pull-secret", "NAME", "Secret to pull the image with.")] = None,
+    queue: Annotated[Text, option("--queue", "NAME", "LocalQueue; the namespace's own by default.")] = None,
+    priority: Annotated[Text, option("--priority", "NAME", "WorkloadPriorityClass.")] = None,
+    labels: Annotated[Texts, option("--label -l", "KEY=VALUE", "Label the job and its pods.")] = None,
     max_restarts: Annotated[
         int | None,
-        _option("--max-restarts", "N", "Restarts after disruptions; 3 by default.", min=0, max=10**9),
+        option("--max-restarts", "N", "Restarts after disruptions; 3 by default.", min=0, max=10**9),
     ] = None,
     restart_codes: Annotated[
-        Texts, _option("--restart-on-exit-codes", "CODES", "Also restart on these, such as 42,1-3.")
+        Texts, option("--restart-on-exit-codes", "CODES", "Also restart on these, such as 42,1-3.")
     ] = None,
     grace_period: Annotated[
-        Text, _option("--grace-period", "TIME", "From SIGTERM to SIGKILL; 60s by default.")
+        Text, option("--grace-period", "TIME", "From SIGTERM to SIGKILL; 60s by default.")
     ] = None,
-    deadline: Annotated[Text, _option("--deadline", "TIME", "Fail an attempt that runs longer.")] = None,
+    deadline: Annotated[Text, option("--deadline", "TIME", "Fail an attempt that runs longer.")] = None,
     ttl: Annotated[
-        Text, _option("--ttl", "TIME", "Keep the finished job for 7d, or this long, or `forever`.")
+        Text, option("--ttl", "TIME", "Keep the finished job for 7d, or this long, or `forever`.")
     ] = None,
     containers: Annotated[
-        int | None, _option("--containers", "1|2", "Containers in a pod.", min=1, max=2)
+        int | None, option("--containers", "1|2", "Containers in a pod.", min=1, max=2)
     ] = None,
-    host_network: Annotated[bool, _option("--host-network", None, "Use the node's network.")] = False,
-    healthy_only: Annotated[bool, _option("--healthy-only", None, "Refuse degraded cubes.")] = False,
+    host_network: Annotated[bool, option("--host-network", None, "Use the node's network.")] = False,
+    healthy_only: Annotated[bool, option("--healthy-only", None, "Refuse degraded cubes.")] = False,
     delete_slices: Annotated[
-        bool, _option("--delete-slices", None, "Do not keep the Slices for reuse.")
+        bool, option("--delete-slices", None, "Do not keep the Slices for reuse.")
     ] = False,
     across_blocks: Annotated[
-        bool, _option("--across-blocks", None, "Let the slices lie in different blocks.")
+        bool, option("--across-blocks", None, "Let the slices lie in different blocks.")
     ] = False,
-    wait: Annotated[bool, _option("--wait", None, "Follow the job, and exit as it does.")] = False,
-    dry_run: Annotated[bool, _option("--dry-run", None, "Print the manifest; needs no cluster.")] = False,
+    wait: Annotated[bool, option("--wait", None, "Follow the job, and exit as it does.")] = False,
+    dry_run: Annotated[bool, option("--dry-run", None, "Print the manifest; needs no cluster.")] = False,
     skip_checks: Annotated[
-        bool, _option("--skip-checks", None, "Submit even what seems unable to start.")
+        bool, option("--skip-checks", None, "Submit even what seems unable to start.")
     ] = False,
-    namespace: Annotated[Text, _option("--namespace -n", "NAME", "Namespace to work in.")] = None,
+    namespace: Annotated[Text, option("--namespace -n", "NAME", "Namespace to work in.")] = None,
 ) -> int:
     """Run a job on one or more slices.
 
@@ -162,12 +154,10 @@ def _from_options(run: Invocation, given: dict[str, Any], token: str) -> request
         run.out.warn(job.topology.warning)
     if job.across_blocks and job.replicas > _OLD_POD_SET_LIMIT:
         run.out.warn(f"Kueue v0.16 admits at most {_OLD_POD_SET_LIMIT} replicas across blocks.")
-    if not job.script and script.needs_a_shell(job.command):
-        problem = "No shell reads the command, and its first word is not a program's name."
-        fix = "Leave out the quotes around it, set variables with --env, or write `-- bash -c '...'`."
+    if not job.script and (problem := script.missing_shell(job.command)):
         if not given.keys() & {"dry_run", "skip_checks"}:
-            raise UsageError(problem, fix=fix)
-        run.out.warn(f"{problem} {fix}")
+            raise problem
+        run.out.warn(f"{problem.message} {problem.fix}")
     if not job.script and script.shell_keeps_sigterm(job.command):
         run.out.warn("The shell will not pass SIGTERM on. Put `exec` before the last step, or use --script.")
     return job

@@ -76,9 +76,12 @@ def smoke_test(chips: int) -> tuple[str, ...]:
     return ("bash", "-c", install_and_run, "smoke-test", _COUNT_DEVICES, str(chips * _DEVICES_PER_CHIP))
 
 
-def needs_a_shell(command: Sequence[str]) -> bool:
-    """Whether the first word is a whole line or an assignment. That would fail only after the queue."""
-    return bool(command and re.search(r"\s|^\w+=", command[0]))
+def missing_shell(command: Sequence[str]) -> UsageError | None:
+    """If the first word is a whole line or an assignment. That would fail only after the queue."""
+    if not (command and re.search(r"\s|^\w+=", command[0])):
+        return None
+    fix = "Leave out the quotes around it, set variables with --env, or write `-- bash -c '...'`."
+    return UsageError("No shell reads the command, and its first word is not a program's name.", fix=fix)
 
 
 def shell_keeps_sigterm(command: Sequence[str]) -> bool:
