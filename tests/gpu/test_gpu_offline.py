@@ -221,7 +221,7 @@ def test_lint_survives_a_wrong_type_anywhere():
 
 
 def test_lint_sees_through_the_published_example(tpuctl, reference):
-    article = next((reference / "seeds").glob("002_*.txt")).read_text()
+    [article] = (text for path in reference.glob("*/*.txt") if "CUDA_MEM_LIMIT" in (text := path.read_text()))
     example = article[article.index("apiVersion: v1\nkind: Pod") :].partition("\n5.2 ")[0]
     done = tpuctl("lint", "-", "-o", "json", stdin=example)
     assert done.code == 1

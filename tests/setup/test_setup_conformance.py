@@ -24,9 +24,8 @@ CHOICES = ("-n", "vision", "--priority-classes", "--quota=64", "--researcher=use
 
 
 def test_the_slice_controller_is_the_guides_object_by_object(reference):
-    guide = {
-        key_of(item): item for item in bodies(read_documents(str(reference / "seeds/slice-controller.yaml")))
-    }
+    [manifest] = reference.glob("*/slice-controller.yaml")
+    guide = {key_of(item): item for item in bodies(read_documents(str(manifest)))}
     for item in guide.values():
         item["metadata"]["labels"].pop("app.kubernetes.io/managed-by", None)  # it names kustomize
         if item["kind"] == "Deployment":
