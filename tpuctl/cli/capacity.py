@@ -56,11 +56,13 @@ def capacity(
 
     warned: set[str] = set()
 
-    def present(reading: Reading, show: Callable[[object, Callable[[], list[Line]]], None]) -> int:
+    def warn(reading: Reading) -> None:
         for caveat in reading.caveats(request):
             if caveat not in warned:
                 warned.add(caveat)
                 run.out.warn(caveat)
+
+    def present(reading: Reading, show: Callable[[object, Callable[[], list[Line]]], None]) -> int:
         if request:
             room = reading.room(request)
             show(room, lambda: view.room_lines(room, run.out.width))
@@ -73,6 +75,10 @@ def capacity(
         status = 0
         with run.out.live() as show:
             for reading in follow(run.session):
+                warn(reading)  # first, or it would land inside what is redrawn
                 status = present(reading, show)
         return status
-    return present(read(run.session), run.out.show)
+    reading = read(run.session)
+    status = present(reading, run.out.show)
+    warn(reading)
+    return status

@@ -36,7 +36,7 @@ def demo(run: Invocation) -> None:
     from tpuctl.sandbox.workspace import Workspace
 
     async def perform(workspace: Workspace) -> None:
-        async with running(_SANDBOX, workspace.directory, lambda: None) as variables:
+        async with running(_SANDBOX, workspace.directory) as variables:
             stage = _Stage(run.out, environment.without_foreign(os.environ) | variables | _PATIENCE)
             try:
                 await asyncio.to_thread(_story, stage)
