@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -11,7 +12,7 @@ from tpuctl.concurrency import Task, start
 from tpuctl.errors import UsageError
 from tpuctl.kube.config import Context, Kubeconfig, Server, User, load_kubeconfig
 from tpuctl.reports import Reporter
-from tpuctl.settings import ClusterRef, Settings
+from tpuctl.settings import LOOPBACK_ONLY, ClusterRef, Settings
 
 if TYPE_CHECKING:
     from tpuctl.cloud.client import Google
@@ -119,7 +120,12 @@ class Session:
 
     def _connect(self, context: Context, token: TokenSource | None = None) -> Kube:
         from tpuctl.kube.client import Kube
+        from tpuctl.transport import is_loopback
 
+        if os.environ.get(LOOPBACK_ONLY) and not is_loopback(context.server.server):
+            message = f"Context {context.name} is not on this machine, and {LOOPBACK_ONLY} is set."
+            fix = "A sandbox sets it. Undo what changed KUBECONFIG here, or use a new shell for real work."
+            raise UsageError(message, fix=fix)
         return Kube(context, token=token, deadline=self.deadline, debug=self.reporter.debug)
 
     @property

@@ -16,6 +16,8 @@ from tpuctl.text import is_utf8
 
 FILE_NAME = "tpuctl.yaml"
 FILE_VERSION = 1
+LOOPBACK_ONLY = "TPUCTL_LOOPBACK_ONLY"
+"""A variable. While it is set, a cluster on another machine is refused."""
 _CLUSTER_KEYS = ("project", "location", "cluster")
 
 

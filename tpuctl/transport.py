@@ -2,6 +2,7 @@
 
 import math
 import os
+import re
 import socket
 import ssl
 import time
@@ -20,13 +21,12 @@ from tpuctl.clock import Deadline
 from tpuctl.concurrency import start
 from tpuctl.errors import TimedOut, TpuctlError, Unreachable, UsageError
 
-__all__ = ["BROKEN_STREAM", "Http", "Response"]
+__all__ = ["BROKEN_STREAM", "Http", "Response", "is_loopback"]
 
 BROKEN_STREAM = (exceptions.HTTPError, OSError)
 """What reading a streamed reply raises when its connection drops."""
 
 _TRANSIENT_STATUSES = frozenset({429, 500, 502, 503, 504})
-_LOOPBACK = ("localhost", "127.0.0.1", "[::1]")
 _READ_SECONDS = 20.0
 # With the wait for its first byte, a reply gets the minute that an API server allows itself.
 _TRANSFER_SECONDS = 40.0
@@ -161,6 +161,11 @@ class Http:
         return Unreachable(f"Cannot reach {where}.", fix="Check the network, then try again.", detail=cause)
 
 
+def is_loopback(url: str) -> bool:
+    host = _parse_url(url, "The server's address").host
+    return bool(re.fullmatch(r"localhost|127(?:\.\d+){3}|\[::1\]", host or ""))
+
+
 def _parse_url(text: str, what: str) -> urllib3.util.Url:
     with suppress(exceptions.LocationParseError):
         if (url := urllib3.util.parse_url(text)).host:
@@ -178,12 +183,12 @@ def _is_transient(error: BaseException) -> bool:
 
 
 def _proxy_from_environment(url: str) -> str | None:
-    parts = urllib3.util.parse_url(url)
     # Like kubectl, never send loopback traffic to a proxy.
-    if parts.host in _LOOPBACK or not any(name.lower().endswith("_proxy") for name in os.environ):
+    if is_loopback(url) or not any(name.lower().endswith("_proxy") for name in os.environ):
         return None
     from urllib.request import getproxies, proxy_bypass
 
+    parts = urllib3.util.parse_url(url)
     return None if proxy_bypass(parts.netloc or "") else getproxies().get(parts.scheme or "https")
 
 

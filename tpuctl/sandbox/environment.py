@@ -9,6 +9,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from tpuctl.sandbox.options import CONTEXT, PROJECT
+from tpuctl.settings import LOOPBACK_ONLY
 
 DIRECTORY_VARIABLE = "TPUCTL_SANDBOX"
 OFFLINE = {
@@ -37,6 +38,7 @@ def variables(
     return {
         DIRECTORY_VARIABLE: str(directory),
         "TPUCTL_CONFIG": os.devnull,
+        LOOPBACK_ONLY: "true",  # a shell's start-up file may set KUBECONFIG again
         "TPUCTL_CACHE_DIR": str(directory / "cache"),
         **({"TPUCTL_MIRROR": mirror} if mirror else own_sources),
         "KUBECONFIG": str(directory / "kubeconfig"),
