@@ -88,13 +88,17 @@ def test_a_warning_sees_what_jobs_why_sees(cluster):
     sick[3]["status"]["conditions"] = [condition("Ready", False, "KubeletNotReady")]
     finished, leftover = running("done", "4x4x4", ended)
     finished["status"]["conditions"].append(condition("Finished", True, "Succeeded"))
-    server = cluster(*sick, *claimed, *ended, workload_on("early", claimed), finished, leftover)
+    early = changed(workload_on("early", claimed), {("metadata", "namespace"): "vision"})
+    server = cluster(*sick, *claimed, *ended, early, finished, leftover)
 
     def submit(options):
         return server.run("submit", "--topology", *options.split(), "-o", "json")
 
     assert submit("4x4x4").json["warnings"] == []
-    assert "early holds the missing cube" in submit("4x4x4 --replicas 2 --across-blocks").json["warnings"][0]
+    assert (
+        "vision/early holds the missing cube"
+        in submit("4x4x4 --replicas 2 --across-blocks").json["warnings"][0]
+    )
     assert f"{name_of(sick[3])}, which is not Ready" in submit("4x4x8").json["warnings"][0]
     too_many = submit("4x4x4 --replicas 4 --across-blocks")
     assert (too_many.code, "room for 3 x 4x4x4, not 4" in too_many.err) == (1, True)

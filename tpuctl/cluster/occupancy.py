@@ -23,7 +23,9 @@ class Holder(msgspec.Struct, frozen=True):
     namespace: str | None = None
 
     def __str__(self) -> str:
-        return self.name if self.namespace else f"{self.kind} {self.name}"
+        if not self.namespace:
+            return f"{self.kind} {self.name}"
+        return self.name if self.namespace == "default" else f"{self.namespace}/{self.name}"
 
 
 class Occupancy:

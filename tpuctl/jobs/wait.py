@@ -80,7 +80,7 @@ def wait_for(session: Session, job: Job, goal: Goal | None = None) -> WaitResult
         reason = narrator.last_word()
     raise TimedOut(
         f"Timed out: {job.name} is still {job.state}.",
-        detail=f"{reason.summary} [{reason.cause}]\n{reason.fix}" if reason else "",
+        detail=f"{reason.with_cause}\n{reason.fix}" if reason else "",
         fix=how_to_resume(job),
     )
 
@@ -215,7 +215,7 @@ class _Narrator:
                 self._idle.clear()
                 start(self._examine, facts, self._symptoms)
         elif reason and not reason.routine and (reason.cause, reason.fix) not in self._told:
-            self._reporter.warn(f"{reason.summary} [{reason.cause}]\n  {reason.fix}")
+            self._reporter.warn(f"{reason.with_cause}\n  {reason.fix}")
             self._told.add((reason.cause, reason.fix))
 
     def last_word(self) -> Reason | None:

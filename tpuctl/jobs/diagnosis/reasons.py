@@ -31,6 +31,10 @@ class Reason(NamedTuple):
     routine: bool = False
     """A step that every job goes through."""
 
+    @property
+    def with_cause(self) -> str:
+        return self.summary if self.cause == "none" else f"{self.summary} [{self.cause}]"
+
 
 def sentence(text: str) -> str:
     """Others' text ends with a full stop or without one."""
