@@ -14,7 +14,7 @@ from tpuctl.reports import counted, listed
 from tpuctl.tpu import labels
 from tpuctl.tpu.fit import Request
 from tpuctl.tpu.fleet import Fleet
-from tpuctl.tpu.scheduling import NodeRules, expression_holds
+from tpuctl.tpu.scheduling import NodeRules, selector_holds
 from tpuctl.tpu.topology import CUBE
 from tpuctl.tpu.workloads import MAX_POD_SETS, PodGroup, pod_groups, slice_groups
 
@@ -162,9 +162,7 @@ def _queue(name: str, namespace: str, queues: Queues) -> Iterator[Reason]:
 def _admits(selector: Manifest | None, marks: dict[str, str] | None) -> bool:
     if selector is None or marks is None:
         return selector is not None
-    return dig(selector, "matchLabels", default={}).items() <= marks.items() and all(
-        expression_holds(item, marks) for item in dig(selector, "matchExpressions", default=[])
-    )
+    return selector_holds(selector, marks)
 
 
 def namespace_refused(queue: str, namespace: str) -> Reason:

@@ -1,12 +1,9 @@
 """Nodes with four cards each, their Device objects, and Koordinator with its default gates."""
 
 import uuid
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from tpuctl.clock import Deadline
-from tpuctl.concurrency import map_concurrently
-from tpuctl.errors import AlreadyExists
 from tpuctl.gpu import names
 from tpuctl.gpu.amounts import GIB, exact_size
 from tpuctl.gpu.install import Component
@@ -56,7 +53,7 @@ def add_hardware(cluster: "Cluster") -> None:
         names.DEVICE.manifest(name, labels=_CARD_LABELS, spec={"devices": device_entries(name)})
         for name in map(name_of, nodes)
     ]
-    _create(cluster.store, devices)
+    cluster.store.create_missing(devices)
 
 
 def _node(cluster: "Cluster", name: str) -> Obj:
@@ -72,7 +69,7 @@ def _node(cluster: "Cluster", name: str) -> Obj:
 
 def add_koordinator(store: Store) -> None:
     bands = (resources.PRIORITY_CLASS.manifest(band, value=value) for band, value in names.BANDS.items())
-    _create(store, [resources.NAMESPACE.manifest(NAMESPACE), *bands])
+    store.create_missing([resources.NAMESPACE.manifest(NAMESPACE), *bands])
     daemon, deployment = resources.DAEMON_SET, resources.DEPLOYMENT
     for_hami = {names.ISOLATION: names.HAMI_CORE}
     components = [
@@ -81,7 +78,7 @@ def add_koordinator(store: Store) -> None:
         _component(deployment, names.MANAGER, ["--enable-leader-election", "--feature-gates="], {}),
         _component(deployment, names.SCHEDULER, ["--feature-gates="], {}),
     ]
-    _create(store, [resources.SERVICE_ACCOUNT.manifest("default", NAMESPACE), *components])
+    store.create_missing([resources.SERVICE_ACCOUNT.manifest("default", NAMESPACE), *components])
 
 
 def await_koordinator(store: Store) -> None:
@@ -106,13 +103,3 @@ def _component(
     else:
         spec["replicas"] = 1
     return resource.manifest(app, NAMESPACE, labels=marks, spec=spec)
-
-
-def _create(store: Store, objects: list[Obj]) -> None:
-    """What is there already stays as it is."""
-
-    def create(obj: Obj) -> None:
-        with suppress(AlreadyExists):
-            store.create(obj["kind"], obj)
-
-    map_concurrently(create, objects)

@@ -33,14 +33,10 @@ class GpuMishaps:
             "gpu-helm": (self._hand_to_helm, "Helm manages Koordinator."),
             "gpu-repair": (self._repair, "Ends every GPU fault, for new containers."),
         }
-        return {name: Fault(summary, self._paused(stage)) for name, (stage, summary) in table.items()}
-
-    def _paused(self, stage: Callable[..., str]) -> Callable[[dict[str, str]], str]:
-        def apply(arguments: dict[str, str]) -> str:
-            with self._loop.paused():
-                return with_settings(stage)(arguments)
-
-        return apply
+        return {
+            name: Fault(summary, self._loop.paused()(with_settings(stage)))
+            for name, (stage, summary) in table.items()
+        }
 
     def _nodes(self, name: str) -> list[Obj]:
         if found := [node for node in gpu_nodes(self._store) if name in ("", name_of(node))]:
