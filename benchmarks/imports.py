@@ -10,7 +10,6 @@ _IMPORTS = (
     "typer",
     "typer, msgspec, yaml",
     "typer, msgspec, yaml, urllib3, tenacity",
-    "kubernetes.config",
     "google.cloud.container_v1",
     "google.cloud.compute_v1",
 )
