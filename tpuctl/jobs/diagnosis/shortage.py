@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -81,25 +82,38 @@ def _quota_in_use(
     )
 
 
-def _misfit(occupancy: Occupancy, requests: list[Request]) -> Room | None:
+class _Misfit(NamedTuple):
+    left: Occupancy
+    request: Request
+    has_siblings: bool
+
+    def room(self) -> Room:
+        room = find_room(self.left, self.request)
+        beside = f"Beside the job's other slices, {room.summary}"
+        return replace(room, summary=beside) if self.has_siblings else room
+
+
+def _misfit(occupancy: Occupancy, requests: list[Request]) -> _Misfit | None:
     """The first request that finds no room beside those before it."""
-    for index, request in enumerate(requests):
+    taken: set[str] = set()
+    for request in requests:
+        if taken:
+            rest = Fleet(host for name, host in occupancy.fleet.hosts.items() if name not in taken)
+            occupancy = occupancy.narrowed(rest)
         placed = place(occupancy.fleet, request, occupancy.holders)
         if placed is None:
-            room = find_room(occupancy, request)
-            return replace(room, summary=f"Beside the job's other slices, {room.summary}") if index else room
-        taken = {host.name for replica in placed for partition in replica for host in partition.hosts}
-        rest = Fleet(host for name, host in occupancy.fleet.hosts.items() if name not in taken)
-        occupancy = occupancy.narrowed(rest)
+            return _Misfit(occupancy, request, bool(taken))
+        taken |= {host.name for replica in placed for partition in replica for host in partition.hosts}
     return None
 
 
 def _judge(occupancy: Occupancy, requests: list[Request], kueue_says: str) -> Reason | None:
-    if not (now := _misfit(occupancy, requests)):
+    if not (misfit := _misfit(occupancy, requests)):
         return None
     idle = Occupancy(occupancy.fleet, (), ())
     if never := _misfit(idle, requests):
-        return _never(idle, requests, never)
+        return _never(idle, requests, never.room())
+    now = misfit.room()
     hand_made = {use.slice.name for use in occupancy.slices if use.use == "hand-made"}
     if "Pending the preemption" in kueue_says:
         fix = "Wait: Kueue is preempting other jobs to make room."
@@ -133,9 +147,9 @@ def _never(idle: Occupancy, requests: list[Request], room: Room) -> Reason:
 
 
 def _way_round(occupancy: Occupancy, requests: list[Request]) -> str | None:
-    """A looser request that would fit."""
+    """A looser request that would fit where these do not."""
     apart = [request._replace(across_blocks=True) for request in requests]
-    if sum(request.replicas for request in apart) <= MAX_POD_SETS and not _misfit(occupancy, apart):
+    if len(apart) < sum(item.replicas for item in apart) <= MAX_POD_SETS and not _misfit(occupancy, apart):
         return "Submitted with --across-blocks it would fit: all replicas of one replicatedJob share a block."
     lenient = [
         item._replace(
@@ -144,6 +158,6 @@ def _way_round(occupancy: Occupancy, requests: list[Request]) -> str | None:
         )
         for item in requests
     ]
-    if not _misfit(occupancy, lenient):
+    if lenient != requests and not _misfit(occupancy, lenient):
         return "Submitted without --healthy-only it would fit, on degraded cubes."
     return None

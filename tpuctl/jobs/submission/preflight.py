@@ -36,8 +36,8 @@ def choose_queue(facts: Facts) -> str:
     return candidates[0]
 
 
-def is_settled(job: Manifest, facts: Facts) -> bool:
-    """Whether the nodes that are still unread could not change what `check` finds.
+def is_settled(job: Manifest, facts: Facts, findings: list[Finding]) -> bool:
+    """Whether the nodes that are still unread could not change what `check` found.
 
     Room among some nodes is room in the fleet. That there is none now takes every spare node to show, and
     that there never will be takes all.
@@ -46,7 +46,7 @@ def is_settled(job: Manifest, facts: Facts) -> bool:
         return True
     if not facts.occupancy.fleet.block_sizes() or _hand_made(facts):
         return False
-    causes = {finding.rule for finding in check(job, facts)}
+    causes = {finding.rule for finding in findings}
     if causes & {"never-fits", "taint"}:
         return False
     if "no-capacity" not in causes or not (queue := facts.queues.behind(_queue_of(job))):

@@ -77,9 +77,9 @@ def submit(session: Session, submission: Submission) -> list[Outcome]:
         known = facts[namespace]
         if any(job is other for other in submission.queueless):
             job["metadata"]["labels"][labels.QUEUE_NAME] = preflight.choose_queue(known)
-        while not preflight.is_settled(job, known):
+        while not preflight.is_settled(job, known, findings := list(preflight.check(job, known))):
             known = facts[namespace] = read_more_nodes(kube, known)
-        warnings.append(_judge(job, [*preflight.check(job, known), *missing.result()], lenient, reporter))
+        warnings.append(_judge(job, [*findings, *missing.result()], lenient, reporter))
         if avoided := preflight.avoid_hand_made_slices(job, known):
             reporter.info(f"Keeping clear of the hand-made Slices {listed(avoided)}.")
     if unknown := facts[namespaces[0]].unknown:
