@@ -31,7 +31,7 @@ def main():
     parser.add_argument("--only", nargs="+", choices=SUITES, default=list(SUITES))
     parser.add_argument("--sizes", nargs="+", choices=commands.SIZES, default=list(commands.SIZES))
     parser.add_argument(
-        "--runs", type=int, default=3, help="timed runs of each command, after one to warm up"
+        "--runs", type=int, default=7, help="timed runs of each command, after one to warm up"
     )
     options = parser.parse_args()
 
