@@ -87,6 +87,10 @@ def test_choosing_workers(cluster):
     assert (line["worker"], line["text"]) == (65, "Traceback")
     for bad in ("--worker 512", "--worker 3-1", "-c nope", "-c nope --all -f"):
         assert logs(*bad.split()).code == 2
+    assert logs("--pod", "train-worker-0-2-a0").out == "hello\n"
+    for follow in ((), ("-f", "--timeout", "30s")):
+        typo = logs("--pod", "train-worker-0-2", *follow)
+        assert (typo.code, "Choose from: train-worker-0-0-a0" in typo.err) == (3, True)
 
 
 def test_one_unreadable_pod_does_not_hide_the_rest(cluster):
