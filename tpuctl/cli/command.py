@@ -13,7 +13,7 @@ from tpuctl.errors import Interrupted, TpuctlError
 from tpuctl.session import Session
 from tpuctl.settings import KEYS, load_settings
 
-__all__ = ["BuiltBy", "Invocation", "Uses", "command", "group", "option"]
+__all__ = ["BuiltBy", "Invocation", "Text", "Texts", "Uses", "command", "group", "option"]
 
 
 @dataclass
@@ -33,6 +33,8 @@ class Invocation:
 
 
 Handler = Callable[..., int | None]
+Text = str | None
+Texts = list[str] | None
 
 
 @dataclass(frozen=True)

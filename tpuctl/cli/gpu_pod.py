@@ -3,7 +3,8 @@
 from dataclasses import dataclass
 from typing import Annotated
 
-from tpuctl.cli.command import option
+from tpuctl.cli import pod_options
+from tpuctl.cli.command import Text, option
 from tpuctl.cli.trailing import Words
 from tpuctl.gpu.workload import PodParts
 from tpuctl.jobs.names import require_object_name
@@ -11,24 +12,19 @@ from tpuctl.jobs.submission import build, request
 from tpuctl.jobs.submission.script import missing_shell
 from tpuctl.jobs.submission.variables import parse_secrets, read_variables
 
-Text = str | None
-Texts = list[str] | None
-
 
 @dataclass(frozen=True)
 class PodOptions:
     image: Annotated[str, option("--image", "IMAGE", "Container image.")]
     words: Words = None
-    env: Annotated[Texts, option("--env -e", "NAME=VALUE", "Set a variable.")] = None
-    env_files: Annotated[Texts, option("--env-file", "FILE", "Set the variables in a .env file.")] = None
-    secrets: Annotated[Texts, option("--secret", "[NAME=]SECRET[:KEY]", "Set variables from a Secret.")] = (
-        None
-    )
+    env: pod_options.Variables = None
+    env_files: pod_options.VariableFiles = None
+    secrets: pod_options.Secrets = None
     cpu: Annotated[Text, option("--cpu", "CORES", "CPU request of each pod.")] = None
     host_memory: Annotated[Text, option("--host-memory", "SIZE", "RAM of each pod, such as 32Gi.")] = None
-    mounts: Annotated[Texts, option("--mount", "SOURCE:PATH[:ro]", "Mount gs://BUCKET or pvc:CLAIM.")] = None
-    service_account: Annotated[Text, option("--service-account", "NAME", "The pods' ServiceAccount.")] = None
-    pull_secrets: Annotated[Texts, option("--pull-secret", "NAME", "Secret to pull the image with.")] = None
+    mounts: pod_options.Mounts = None
+    service_account: pod_options.ServiceAccount = None
+    pull_secrets: pod_options.PullSecrets = None
 
     def parts(self, *, own_shm: bool) -> PodParts:
         if problem := missing_shell(self.words or ()):

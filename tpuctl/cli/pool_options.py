@@ -3,7 +3,7 @@
 from enum import StrEnum
 from typing import Annotated
 
-from tpuctl.cli.command import BuiltBy, option
+from tpuctl.cli.command import BuiltBy, Text, Texts, option
 from tpuctl.provision.hardware.pool_request import (
     MAX_OPERATIONS,
     PoolRequest,
@@ -16,9 +16,6 @@ class By(StrEnum):
     sub_block = "sub-block"
     block = "block"
 
-
-Text = str | None
-Texts = list[str] | None
 
 # A handler need not read these three: under these names they reach the session's settings.
 Reservation = Annotated[

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from tpuctl.cli.command import Invocation, Uses, command, group, option
+from tpuctl.cli.command import Invocation, Text, Uses, command, group, option
 from tpuctl.cli.layout import diff_lines, finding_lines
 from tpuctl.cli.pool_options import NewPools
 from tpuctl.cli.views.provisioning import Folds, confirm_plan, show_plan, show_result
@@ -23,9 +23,6 @@ tpuctl setup --dry-run
 tpuctl setup --yes --quota healthy --spare-cubes 2 --priority-classes
 tpuctl setup --yes -n vision --researcher group:vision@example.com"""
 _PICK_UP = "Google's operations go on. Run the same command again to pick up where this stopped."
-
-
-Text = str | None
 
 
 @command(app, "setup", example=_EXAMPLE, uses=Uses.CLUSTER | Uses.GOOGLE | Uses.CONSENT | Uses.NAMESPACE)

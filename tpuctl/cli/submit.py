@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import msgspec
 import typer
 
-from tpuctl.cli import completion
-from tpuctl.cli.command import Invocation, Uses, command, group, option
+from tpuctl.cli import completion, pod_options
+from tpuctl.cli.command import Invocation, Text, Texts, Uses, command, group, option
 from tpuctl.cli.layout import finding_lines
 from tpuctl.cli.trailing import WithCommand, Words
 from tpuctl.errors import TpuctlError, UsageError
@@ -27,10 +27,6 @@ app = group()
 _OLD_POD_SET_LIMIT = 8
 # Every other option describes a job that a file would describe itself.
 _WITH_FILES = {"run", "files", "topology", "queue", "priority", "namespace", "wait", "dry_run", "skip_checks"}
-
-
-Text = str | None
-Texts = list[str] | None
 
 
 @command(
@@ -64,16 +60,14 @@ def submit(
     script_file: Annotated[
         Text, option("--script", "FILE", "Ship and run this file; -- gives its arguments.")
     ] = None,
-    env: Annotated[Texts, option("--env -e", "NAME=VALUE", "Set a variable.")] = None,
-    env_files: Annotated[Texts, option("--env-file", "FILE", "Set the variables in a .env file.")] = None,
-    secrets: Annotated[
-        Texts, option("--secret", "[NAME=]SECRET[:KEY]", "Set variables from a Secret.")
-    ] = None,
+    env: pod_options.Variables = None,
+    env_files: pod_options.VariableFiles = None,
+    secrets: pod_options.Secrets = None,
     cpu: Annotated[Text, option("--cpu", "CORES", "CPU request of each container.")] = None,
     memory: Annotated[Text, option("--memory", "SIZE", "Memory of each container, such as 400Gi.")] = None,
-    mounts: Annotated[Texts, option("--mount", "SOURCE:PATH[:ro]", "Mount gs://BUCKET or pvc:CLAIM.")] = None,
-    service_account: Annotated[Text, option("--service-account", "NAME", "The pods' ServiceAccount.")] = None,
-    pull_secrets: Annotated[Texts, option("--pull-secret", "NAME", "Secret to pull the image with.")] = None,
+    mounts: pod_options.Mounts = None,
+    service_account: pod_options.ServiceAccount = None,
+    pull_secrets: pod_options.PullSecrets = None,
     queue: Annotated[Text, option("--queue", "NAME", "LocalQueue; the namespace's own by default.")] = None,
     priority: Annotated[Text, option("--priority", "NAME", "WorkloadPriorityClass.")] = None,
     labels: Annotated[Texts, option("--label -l", "KEY=VALUE", "Label the job and its pods.")] = None,
