@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tpuctl.cluster.jobs import Job
 from tpuctl.cluster.pods import ContainerStatus, Pod
-from tpuctl.errors import UsageError
+from tpuctl.errors import NotFound, UsageError
 from tpuctl.jobs.pods import attempt_of, first_failure
 from tpuctl.kube import resources
 from tpuctl.reports import counted, listed
@@ -48,6 +48,13 @@ class Choice:
         if beyond := [number for number in self.workers if number >= count]:
             message = f"{job.name} has {counted(count, 'worker')}, so there is no worker {beyond[0]}."
             raise UsageError(message, fix=f"Choose from 0 to {count - 1}.")
+
+    def require_pod(self, job: Job, pods: Iterable[Pod]) -> None:
+        """A pod that is named must exist: most names end at random, so none can be waited for."""
+        if self.pod and self.pod not in (names := sorted(pod.name for pod in pods if job.owns(pod))):
+            waiting = "It has none now; --worker N -f waits for one."
+            fix = f"Choose from: {listed(names, 3)}." if names else waiting
+            raise NotFound(f"{job.name} has no pod {self.pod}.", fix=fix)
 
     def sources(self, job: Job, pods: Iterable[Pod]) -> list[Source]:
         numbered = _numbered(job, [pod for pod in pods if job.owns(pod)])

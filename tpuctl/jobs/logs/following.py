@@ -11,7 +11,7 @@ from tpuctl.cluster.workloads import Workload
 from tpuctl.concurrency import start
 from tpuctl.errors import NotFound, TimedOut, Unreachable
 from tpuctl.jobs.logs.reader import UNREADABLE, Emit, LogRequest, Reader
-from tpuctl.jobs.logs.reading import raise_unread, read_in_order, read_pods
+from tpuctl.jobs.logs.reading import raise_unread, read_in_order
 from tpuctl.jobs.workers import Source, pod_selectors
 from tpuctl.kube import resources
 from tpuctl.kube.watch import Watcher
@@ -26,8 +26,6 @@ _POLLS_PER_SECOND = 50
 def follow_logs(session: Session, job: Job, request: LogRequest, emit: Emit) -> None:
     """Until the job ends, is rejected or is deleted, through restarts and evictions."""
     kube, namespace = session.kube, job.namespace
-    if request.choice.pod:
-        read_pods(kube, job, request.choice)
     with Watcher(kube) as watcher:
         follower = _Follower(session, watcher, emit)
         jobs = watcher.follow(
@@ -40,7 +38,9 @@ def follow_logs(session: Session, job: Job, request: LogRequest, emit: Emit) -> 
         }
         later = replace(request, tail=None, since_seconds=None)
         try:
-            for changes in watcher.changes(session.deadline, tick=0.25):
+            for step, changes in enumerate(watcher.changes(session.deadline, tick=0.25)):
+                if step == 0:
+                    request.choice.require_pod(job, (pod for each in mirrors.values() for pod in each.items))
                 current = jobs.get(job.name, namespace)
                 gone = not current or current.metadata.uid != job.uid
                 if changes and current and not gone:

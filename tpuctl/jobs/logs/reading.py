@@ -10,9 +10,8 @@ from tpuctl.cluster.pods import Pod
 from tpuctl.concurrency import start
 from tpuctl.errors import NotFound, TimedOut, TpuctlError
 from tpuctl.jobs.logs.reader import UNREADABLE, Emit, LogLine, LogRequest, Reader
-from tpuctl.jobs.workers import Choice, pod_selectors
+from tpuctl.jobs.workers import pod_selectors
 from tpuctl.kube import resources
-from tpuctl.kube.client import Kube
 from tpuctl.reports import counted, listed
 from tpuctl.session import Session
 
@@ -20,25 +19,14 @@ _FETCHED_AT_ONCE = 16
 _BATCH_BYTES = 65536
 
 
-def read_pods(kube: Kube, job: Job, choice: Choice) -> list[Pod]:
-    """A pod that is named must exist: most names end at random, so none can be waited for."""
+def read_logs(session: Session, job: Job, request: LogRequest, emit: Emit) -> None:
+    kube = session.kube
     pods = [
         pod
         for text in pod_selectors(job)
         for pod in kube.list(resources.POD, job.namespace, into=Pod, labels=text)
     ]
-    names = sorted(pod.name for pod in pods if job.owns(pod))
-    if choice.pod and choice.pod not in names:
-        fix = (
-            f"Choose from: {listed(names, 3)}." if names else "It has none now; --worker N -f waits for one."
-        )
-        raise NotFound(f"{job.name} has no pod {choice.pod}.", fix=fix)
-    return pods
-
-
-def read_logs(session: Session, job: Job, request: LogRequest, emit: Emit) -> None:
-    kube = session.kube
-    pods = read_pods(kube, job, request.choice)
+    request.choice.require_pod(job, pods)
     sources = request.choice.sources(job, pods)
     readers = [Reader(kube, source, request) for source in sources if source.started]
     if not readers:
