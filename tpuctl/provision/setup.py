@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from msgspec.structs import replace
 
 from tpuctl.cloud.clusters import GkeCluster, set_slice_controller
-from tpuctl.cloud.failures import Busy
 from tpuctl.cluster.namespaces import read_namespace
 from tpuctl.concurrency import start
 from tpuctl.diffs import manifest_diff
@@ -18,6 +18,7 @@ from tpuctl.provision.checks.permission_checks import ADMIN_FIX, missing_rights
 from tpuctl.provision.checks.room_check import check_restart_room, check_room, read_cpu_nodes
 from tpuctl.provision.choices import Choices
 from tpuctl.provision.hardware import pool_memory
+from tpuctl.provision.hardware.pool_apply import report_busy
 from tpuctl.provision.hardware.pool_request import PoolRequest
 from tpuctl.provision.hardware.pools import PoolPlan, apply_pools, plan_pools
 from tpuctl.provision.hardware.static_pools import slicing_part
@@ -185,12 +186,11 @@ class _GoogleSide:
         if self._plan.enables:
             session = self._session
             session.reporter.status("Enabling GKE's slice controller")
-            set_slice_controller(session.google, session.cluster_ref, True, on_busy=self._report_busy)
+            set_slice_controller(
+                session.google, session.cluster_ref, True, on_busy=partial(report_busy, session)
+            )
             self._done.append(self._plan.add_on)
             session.reporter.changed(self._plan.add_on)
-
-    def _report_busy(self, busy: Busy) -> None:
-        self._session.reporter.status(f"Backing off. {busy.message}")
 
     def _create_pools(self) -> None:
         if self._plan.pools:

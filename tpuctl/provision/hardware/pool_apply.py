@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -31,6 +32,10 @@ def refuse_busy_pools(session: Session, steps: Sequence[PoolStep]) -> list[PoolS
     ]
 
 
+def report_busy(session: Session, busy: Busy) -> None:
+    session.reporter.status(f"Backing off. {busy.message}")
+
+
 def apply_steps(session: Session, steps: Sequence[PoolStep], parallel: int, results: list[Change]) -> None:
     """Each pool joins `results` as it ends, so an error does not hide those that were done by then."""
     # A job may have started while the plan waited for consent.
@@ -48,7 +53,7 @@ class _Run:
         self._reporter = session.reporter
         self._steps = steps
         self._results = results
-        self._pools = PoolOperations(session.google, session.cluster_ref, self._report_busy)
+        self._pools = PoolOperations(session.google, session.cluster_ref, partial(report_busy, session))
         self._lock = threading.Lock()
         self._done: set[str] = set()
         self._unreachable: list[Unreachable] = []
@@ -98,6 +103,3 @@ class _Run:
         if len(self._done) < len(self._steps):
             waiting = f"Waiting for {counted(len(self._steps), 'node pool')}"
             self._reporter.status(f"{waiting}: {done}+ done" if done else waiting)
-
-    def _report_busy(self, busy: Busy) -> None:
-        self._reporter.status(f"Backing off. {busy.message}")
