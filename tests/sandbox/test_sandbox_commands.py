@@ -19,7 +19,6 @@ from tests.harness.background import eventually
 from tests.harness.process import Shell
 from tests.harness.servers import Server
 from tpuctl.kube import resources
-from tpuctl.sandbox import environment
 from tpuctl.sandbox.environment import write_kubeconfig
 from tpuctl.sandbox.options import CLUSTER, CONTEXT, LOCATION, PROJECT
 from tpuctl.sandbox.pki import Authority
@@ -60,7 +59,7 @@ def test_run_seals_the_environment_and_passes_the_status_on(shell):
 
 def test_a_kubeconfig_set_again_inside_the_sandbox_leads_to_no_other_machine(shell):
     elsewhere = Path(shell.env["HOME"], "elsewhere")
-    environment.write_kubeconfig(elsewhere, "https://cluster.invalid", b"", "token", "production")
+    write_kubeconfig(elsewhere, "https://cluster.invalid", b"", "token", "production")
     result = shell("sandbox", "run", "--", "env", f"KUBECONFIG={elsewhere}", "tpuctl", "slices", "list")
     assert (result.code, "production is not on this machine" in result.err) == (2, True)
 
